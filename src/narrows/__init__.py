@@ -1,0 +1,1 @@
+"""narrows bounds what an AI agent can do, whatever its model is talked into."""

@@ -1,0 +1,1 @@
+"""Protocols, translated to and from the point. An adapter decides nothing."""

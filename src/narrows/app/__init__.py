@@ -1,0 +1,1 @@
+"""The only place that wires the roles together and opens listeners."""

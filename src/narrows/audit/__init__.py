@@ -1,0 +1,1 @@
+"""The evidence: a hash-chained log. No decision reads it."""

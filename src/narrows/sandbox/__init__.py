@@ -1,0 +1,1 @@
+"""Confinement of servers and agents."""

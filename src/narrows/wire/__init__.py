@@ -1,0 +1,1 @@
+"""What the roles say to each other, and the one way out to the network."""
