@@ -1,0 +1,99 @@
+"""All that is enforced for one tenant, as one value that control signs."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from narrows.contract.canonical import Object
+from narrows.contract.constraint import Constraint
+from narrows.contract.grant import Grant, Rules
+from narrows.contract.lease import Timing
+from narrows.contract.manifest import Errand, Secret, Server, Tier, Tool, Stated
+from narrows.contract.request import Risk
+
+LayerName = Literal["platform", "regulatory", "tenant", "owner", "consent"]
+
+
+class Layer(Stated):
+    files: dict[str, str]  # Cedar text, by file name
+    governs: frozenset[str] | None = None  # the actions that need its permit; None is all
+
+
+class DataClass(Stated):
+    """A sort of confidential data, and where it may go without its owner's word."""
+
+    owner: str
+    servers: frozenset[str] = frozenset()  # its own sources among them; the model is "model"
+    targets: dict[str, Constraint] = {}  # outside targets, by kind
+    actions: frozenset[str] = frozenset()  # the outside targets that the grant names for these
+
+
+class Person(Stated):
+    roles: frozenset[str] = frozenset()
+    endorses: frozenset[str] = frozenset()
+    may: Rules = {}
+    sole: bool = False  # the only person of a tenant that names none: holds every label and action
+
+
+class Sandbox(Stated):
+    """What an agent gets under `narrows run`."""
+
+    tier: Tier = "process"
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    network: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    reveal: tuple[str, ...] = ()  # secret files in the project that it may see after all
+    classes: frozenset[str] = frozenset()  # of what it mounts
+
+
+class Records(Stated):
+    """One of `file`, `url`, or `database` with `query`."""
+
+    file: str = ""
+    url: str = ""
+    headers: dict[str, str | Secret] = {}
+    database: str | Secret = ""
+    query: str = ""
+    key: str = "id"
+    version: str = "version"
+
+
+class Verifier(Stated):
+    url: str
+    key: Object = {}  # its public JWK, pinned
+    headers: dict[str, str | Secret] = {}
+    required_for: frozenset[str] = frozenset()  # labels
+
+
+class Approvals(Stated):
+    wait_seconds: float = 45
+    expire_seconds: float = 900
+    max_pending: int = 20  # for each task
+    desktop: bool = True
+    webhook: str = ""
+    webhook_secret: Secret | None = None
+
+
+class Bundle(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    format: Literal[1] = 1
+    tenant: str
+    version: int = 0  # control sets this and the next three when it signs
+    key: str = ""
+    not_before: int = 0
+    not_after: int = 0
+    folder: str = ""  # the project, which relative paths start from
+    inputs: dict[str, str] = {}  # each file that it was made from, and its SHA-256
+    servers: dict[str, Server] = {}
+    tools: dict[str, Tool] = {}  # by action: "SERVER.TOOL"
+    grants: dict[str, Grant] = {}
+    sandboxes: dict[str, Sandbox] = {}  # by grant
+    lookups: dict[str, Errand] = {}
+    layers: dict[LayerName, Layer] = {}
+    classes: dict[str, DataClass] = {}
+    people: dict[str, Person] = {}
+    records: dict[str, Records] = {}
+    verifiers: dict[str, Verifier] = {}
+    tiers: dict[Risk, Tier] = {}  # the least confinement for a local server's calls
+    approvals: Approvals = field(default_factory=Approvals)
+    timing: Timing = field(default_factory=Timing)

@@ -1,0 +1,69 @@
+"""Every signed thing is a compact JWS under ES256, whose `typ` says what it may be taken for."""
+
+from collections.abc import Mapping
+from typing import Literal, Protocol, TypeAlias, TypeVar
+
+import msgspec
+from joserfc import jws
+from joserfc.errors import JoseError
+from joserfc.jwk import ECKey
+
+from narrows.contract.canonical import MAX_BYTES, Object
+from narrows.contract.refusal import Refused
+
+T = TypeVar("T")
+KeySet: TypeAlias = Mapping[str, ECKey]  # public keys, by id
+Purpose = Literal[
+    "narrows-bundle+jws",
+    "narrows-lease+jws",
+    "narrows-checkpoint+jws",
+    "narrows-attestation+jws",
+    "at+jwt",
+]
+
+_ES256 = jws.JWSRegistry(algorithms=["ES256"])
+_ES256.max_payload_length = MAX_BYTES
+
+
+class Signer(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    def sign(self, purpose: Purpose, payload: object) -> str: ...
+
+
+class LocalSigner:
+    def __init__(self, key: ECKey) -> None:
+        self._key = key
+        self.id = key.thumbprint()
+        self.public: Object = {**key.as_dict(private=False), "kid": self.id, "alg": "ES256"}
+
+    def sign(self, purpose: Purpose, payload: object) -> str:
+        header = {"alg": "ES256", "typ": purpose, "kid": self.id}
+        return jws.serialize_compact(
+            header, msgspec.json.encode(payload), self._key, registry=_ES256
+        )
+
+
+def key_set(public_keys: list[Object]) -> KeySet:
+    return {key.thumbprint(): key for key in map(ECKey.import_key, public_keys)}
+
+
+def verify(raw: str, purpose: Purpose, keys: KeySet, shape: type[T]) -> tuple[T, str]:
+    """The payload, and the id of the key that signed it."""
+    try:
+        unverified = jws.extract_compact(raw.encode(), registry=_ES256)
+        key_id = unverified.protected["kid"]
+        if unverified.protected["typ"] == purpose and jws.validate_compact(
+            unverified, keys[key_id], registry=_ES256
+        ):
+            return msgspec.json.decode(unverified.payload, type=shape), key_id
+    except msgspec.DecodeError as error:
+        raise Refused(
+            "signature.format",
+            f"A signed {purpose} has a form that this narrows does not know: {error}.",
+            "Upgrade narrows.",
+        ) from None
+    except (JoseError, KeyError, TypeError, ValueError):
+        pass
+    raise Refused("signature.invalid", f"No trusted key has signed this as {purpose}.")

@@ -1,0 +1,63 @@
+"""A bundle whose signature has been checked: the only kind that `decide` takes."""
+
+from functools import cached_property
+
+import jsonschema_rs
+
+from narrows.contract.bundle import Bundle
+from narrows.contract.canonical import Object
+from narrows.contract.manifest import Tool
+from narrows.contract.policy import Policy, Rule, read_rules
+from narrows.contract.refusal import Refused
+from narrows.contract.signed import KeySet, verify
+
+
+class TrustedBundle(Bundle, frozen=True, dict=True):
+    """All that it compiles or remembers goes away with it."""
+
+    def names(self, tool: Tool) -> tuple[str, ...]:
+        """I5: revoking any of these stops calls to the tool."""
+        return f"server:{tool.server}", f"policy:{self.version}", f"key:{self.key}"
+
+    def policy(self, action: str) -> Policy:
+        if action not in self._policies:
+            self._policies[action] = Policy(self, self.rules, action)
+        return self._policies[action]
+
+    def check_schema(self, action: str, arguments: Object) -> None:
+        if action not in self._schemas:
+            schema = self.tools[action].definition.get("inputSchema", True)
+            self._schemas[action] = jsonschema_rs.validator_for(
+                schema, offline=True, mask="the value"
+            )
+        try:
+            self._schemas[action].validate(arguments)
+        except jsonschema_rs.ValidationError as error:
+            where = ".".join(map(str, error.instance_path)) or "the arguments"
+            reason = f"{action} does not take this, at {where:.80}: {error.message:.300}."
+            raise Refused("request.schema", reason) from None
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        return [
+            rule
+            for name, layer in self.layers.items()
+            for file, text in layer.files.items()
+            for rule in read_rules(name, file, text)
+        ]
+
+    @cached_property
+    def _policies(self) -> dict[str, Policy]:
+        return {}
+
+    @cached_property
+    def _schemas(self) -> dict[str, jsonschema_rs.Validator]:
+        return {}
+
+
+def verify_bundle(raw: str, keys: KeySet, *, tenant: str, version: int) -> TrustedBundle:
+    """`version` is the one that a lease or control names as current."""
+    bundle, key = verify(raw, "narrows-bundle+jws", keys, TrustedBundle)
+    if (bundle.tenant, bundle.version, bundle.key) != (tenant, version, key):
+        raise Refused("bundle.mismatch", "The bundle is not the current one of this tenant.")
+    return bundle
