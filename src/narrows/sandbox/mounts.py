@@ -47,6 +47,11 @@ def read_only(paths: Iterable[str]) -> tuple[Mount, ...]:
     return tuple(Mount(path, path) for path in dict.fromkeys(paths) if not in_system(path))
 
 
+def outermost(paths: Iterable[Path]) -> list[Path]:
+    every = set(paths)
+    return sorted(path for path in every if every.isdisjoint(path.parents))
+
+
 def links_to(path: Path) -> dict[str, str]:
     """The symbolic links that are followed on the way to a path."""
     found: dict[str, str] = {}

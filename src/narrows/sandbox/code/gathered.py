@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from narrows.contract.refusal import Refused
@@ -64,10 +64,10 @@ class Gathered:
         return f"{COPIES}{path}"
 
     def outermost(self) -> list[Path]:
-        return _outermost(self.shared)
+        return mounts.outermost(self.shared)
 
     def digested(self) -> list[Path]:
-        return _outermost(path for path, digested in self.shared.items() if digested)
+        return mounts.outermost(path for path, digested in self.shared.items() if digested)
 
     def sources(self, folder: Path, suffixes: tuple[str, ...]) -> str:
         """Copy the source files of a folder, and none of the data that lies beside them.
@@ -115,11 +115,6 @@ class Gathered:
                 self._copy(entry)
         elif path.is_file() and not os.path.lexists(copy):
             shutil.copy2(path, copy)
-
-
-def _outermost(paths: Iterable[Path]) -> list[Path]:
-    every = set(paths)
-    return sorted(path for path in every if every.isdisjoint(path.parents))
 
 
 def _holds(folder: Path, suffixes: tuple[str, ...]) -> bool:
