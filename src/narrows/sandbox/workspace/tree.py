@@ -1,0 +1,239 @@
+"""File operations that stay beneath one folder while somebody else is changing it.
+
+No operation follows a symbolic link, and a write succeeds only if the path still holds what the
+caller last saw there.
+"""
+
+import ctypes
+import errno
+import os
+import re
+import secrets
+import shutil
+import stat
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+_OPENAT2 = 437
+_STAY_BENEATH = 0x01 | 0x04 | 0x08  # RESOLVE_NO_XDEV, RESOLVE_NO_SYMLINKS, RESOLVE_BENEATH
+_NOREPLACE, _EXCHANGE = 1, 2
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+is_temporary = re.compile(r"\.narrows-[0-9a-f]{16}").fullmatch
+
+
+class Stamp(NamedTuple):
+    """One version of a file. A folder keeps its stamp for as long as it is the same folder."""
+
+    mode: int
+    size: int = 0
+    modified: int = 0
+    inode: int = 0
+    changed: int = 0
+
+    @property
+    def outline(self) -> tuple[int, ...]:
+        """The part that survives a rename, and that is the same through the overlay."""
+        return self[:3]
+
+
+def is_folder(stamp: Stamp | None) -> bool:
+    return stamp is not None and stamp.mode == stat.S_IFDIR
+
+
+def has_content(stamp: Stamp | None) -> bool:
+    return stamp is not None and stat.S_IFMT(stamp.mode) in (stat.S_IFREG, stat.S_IFLNK)
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+class Changed(OSError):
+    """The path no longer holds the expected version. Nothing was written."""
+
+
+class Tree:
+    """A folder. Paths are relative to it, and "" is the folder itself."""
+
+    def __init__(self, root: Path | str) -> None:
+        self._root = os.open(root, os.O_PATH | os.O_DIRECTORY)
+
+    def close(self) -> None:
+        os.close(self._root)
+
+    def _open(self, path: str, flags: int) -> int:
+        how = struct.pack("QQQ", flags | os.O_CLOEXEC, 0, _STAY_BENEATH)
+        name = os.fsencode(path or ".")
+        return checked(libc.syscall(_OPENAT2, self._root, name, how, ctypes.c_size_t(len(how))))
+
+    @contextmanager
+    def folder(self, path: str) -> Iterator[int]:
+        descriptor = self._open(path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def stamp(self, path: str) -> Stamp | None:
+        try:
+            descriptor = self._open(path, os.O_PATH | os.O_NOFOLLOW)
+        except OSError as error:
+            if error.errno in _NOT_THERE:
+                return None
+            raise
+        try:
+            return _stamp(os.fstat(descriptor))
+        finally:
+            os.close(descriptor)
+
+    def names(self, path: str) -> list[str]:
+        try:
+            with self.folder(path) as folder:
+                return os.listdir(folder)
+        except OSError as error:
+            if error.errno in _NOT_THERE:
+                return []
+            raise
+
+    def target(self, path: str) -> str:
+        parent, _, name = path.rpartition("/")
+        with self.folder(parent) as folder:
+            return os.readlink(name, dir_fd=folder)
+
+    def reader(self, path: str) -> BinaryIO:
+        descriptor = self._open(path, os.O_RDONLY | os.O_NONBLOCK)  # A pipe must not block us.
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.close(descriptor)
+            raise Changed(errno.EINVAL, "not a regular file")
+        return open(descriptor, "rb")
+
+    def read(self, path: str, limit: int = 1 << 28) -> bytes | None:
+        """A whole file, or None if no regular file is there."""
+        found = self.stamp(path)
+        if found is None or not stat.S_ISREG(found.mode):
+            return None
+        if found.size > limit:
+            raise OSError(errno.EFBIG, f"{path} is larger than {limit} bytes")
+        with self.reader(path) as file:
+            return file.read(found.size)
+
+    @contextmanager
+    def content(self, path: str, stamp: Stamp) -> Iterator[BinaryIO | str]:
+        """What `put` takes: an open file, or the target of a link."""
+        if stat.S_ISLNK(stamp.mode):
+            yield self.target(path)
+        else:
+            with self.reader(path) as file:
+                yield file
+
+    def make_folder(self, path: str, mode: int = 0o777) -> None:
+        """Make the folder and its parents, unless they exist."""
+        if is_folder(self.stamp(path)):
+            return
+        parent, _, name = path.rpartition("/")
+        self.make_folder(parent)
+        with self.folder(parent) as folder:
+            os.mkdir(name, mode, dir_fd=folder)
+            _own_like(os.fstat(folder), name, folder)
+
+    def put(self, path: str, content: BinaryIO | str, like: Stamp, expected: Stamp | None) -> None:
+        """Write a file or a link in one step, with the permissions and the time of `like`."""
+        parent, _, name = path.rpartition("/")
+        self.make_folder(parent)
+        with self.folder(parent) as folder:
+            spare = _temporary()
+            try:
+                _write(spare, folder, content, like)
+                if expected is None:
+                    _own_like(os.fstat(folder), spare, folder)
+                    _rename(folder, spare, name, _NOREPLACE)
+                else:
+                    _own_like(_require(name, folder, expected), spare, folder)
+                    # Swap, then look: a write that landed since the check is swapped back.
+                    _rename(folder, spare, name, _EXCHANGE)
+                    try:
+                        _require(spare, folder, expected)
+                    except Changed:
+                        _rename(folder, spare, name, _EXCHANGE)
+                        raise
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(spare, dir_fd=folder)
+
+    def remove(self, path: str, expected: Stamp) -> None:
+        """Remove a file, a link or an empty folder."""
+        parent, _, name = path.rpartition("/")
+        with self.folder(parent) as folder:
+            if is_folder(expected):
+                os.rmdir(name, dir_fd=folder)
+                return
+            spare = _temporary()
+            _require(name, folder, expected)
+            _rename(folder, name, spare, _NOREPLACE)
+            try:
+                _require(spare, folder, expected)
+            except Changed:
+                _rename(folder, spare, name, _NOREPLACE)
+                raise
+            os.unlink(spare, dir_fd=folder)
+
+    def unlink(self, path: str) -> None:
+        parent, _, name = path.rpartition("/")
+        with suppress(FileNotFoundError), self.folder(parent) as folder:
+            os.unlink(name, dir_fd=folder)
+
+
+def _stamp(found: os.stat_result) -> Stamp:
+    if stat.S_ISDIR(found.st_mode):
+        return Stamp(stat.S_IFDIR, inode=found.st_ino)
+    return Stamp(found.st_mode, found.st_size, found.st_mtime_ns, found.st_ino, found.st_ctime_ns)
+
+
+def _temporary() -> str:
+    return f".narrows-{secrets.token_hex(8)}"
+
+
+def _write(name: str, folder: int, content: BinaryIO | str, like: Stamp) -> None:
+    if isinstance(content, str):
+        os.symlink(content, name, dir_fd=folder)
+    else:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with open(os.open(name, flags, 0o600, dir_fd=folder), "wb") as file:
+            shutil.copyfileobj(content, file)
+            os.fchmod(file.fileno(), like.mode & 0o777 | stat.S_IRUSR)  # Never set-user-id.
+    if like.modified:
+        os.utime(name, ns=(like.modified,) * 2, dir_fd=folder, follow_symlinks=False)
+
+
+def _own_like(model: os.stat_result, name: str, folder: int) -> None:
+    """Root's writes leave a user's project in that user's hands."""
+    if os.geteuid() == 0:
+        with suppress(PermissionError):
+            os.chown(name, model.st_uid, model.st_gid, dir_fd=folder, follow_symlinks=False)
+
+
+def _require(name: str, folder: int, expected: Stamp) -> os.stat_result:
+    with suppress(FileNotFoundError):
+        found = os.stat(name, dir_fd=folder, follow_symlinks=False)
+        if _stamp(found).outline == expected.outline:
+            return found
+    raise Changed(errno.ESTALE, "it changed meanwhile")
+
+
+def _rename(folder: int, old: str, new: str, flags: int) -> None:
+    try:
+        checked(libc.renameat2(folder, os.fsencode(old), folder, os.fsencode(new), flags))
+    except (FileExistsError, FileNotFoundError) as error:
+        raise Changed(errno.ESTALE, "it changed meanwhile") from error
