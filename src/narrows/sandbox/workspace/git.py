@@ -54,7 +54,7 @@ class Git:
         self, *arguments: str, feed: bytes | BinaryIO = b"", index: Path | None = None
     ) -> str:
         options = ["--git-dir=.git", "--work-tree=."]
-        for setting in _RUN_NOTHING:
+        for setting in (*_RUN_NOTHING, *(["core.splitIndex=false"] if index else [])):
             options += ["-c", setting]
         return os.fsdecode(_run(self.folder, [*options, *arguments], feed, index))
 

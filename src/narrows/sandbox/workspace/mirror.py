@@ -9,6 +9,7 @@ import errno
 import logging
 import os
 import stat
+from collections import Counter
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -28,6 +29,7 @@ from narrows.sandbox.workspace.watch import Watch
 
 log = logging.getLogger(__name__)
 
+_IN_THE_WAY = (errno.EEXIST, errno.ENOTDIR, errno.ENOTEMPTY, errno.ELOOP)
 MAX_DEPTH = 100
 CONFLICT = "the host changed it too"
 
@@ -41,8 +43,9 @@ class Mirror:
         self._rules = survey.rules
         self.writes = watch.changes()
         self.stuck: set[str] = set()  # Paths whose work is still only in the layer.
+        self._failures: Counter[str] = Counter()
         self._touched: set[str] = set()
-        self._done: set[str] = set()
+        self._done: set[tuple[str, bool]] = set()
         self._thorough = False
         with layers.layer.folder("") as root:
             watch.add(self.writes, "", root)
@@ -69,15 +72,21 @@ class Mirror:
                 self.writes.paths.add(path)
 
     def _visit(self, path: str, *, arrived: bool) -> None:
-        if path in self._done or is_temporary(path.rpartition("/")[2]) or self._survey.skips(path):
+        if is_temporary(path.rpartition("/")[2]) or self._survey.skips(path):
             return
-        self._done.add(path)
+        if (path, arrived) in self._done or (path, True) in self._done:
+            return
+        self._done.add((path, arrived))
         self.stuck.discard(path)
         try:
             if path.count("/") >= MAX_DEPTH:
                 raise OSError(errno.ENAMETOOLONG, f"it lies more than {MAX_DEPTH} folders deep")
             self._reconcile(path, arrived)
+            self._failures.pop(path, None)
         except OSError as error:
+            self._failures[path] += 1
+            if isinstance(error, Changed) or self._failures[path] < 3:  # Most often a lost race.
+                self.writes.paths.add(path)
             log.debug("%r is not in step yet: %s", path, error)
             with suppress(OSError):
                 if self._layers.layer.stamp(path) is None:
@@ -87,7 +96,7 @@ class Mirror:
     def _last(self, path: str, theirs: Stamp | None, arrived: bool) -> Pair:
         """`arrived`: the path is inside a folder that the host has just put there."""
         pair = self._agreed.pairs.get(path)
-        if arrived and theirs:
+        if theirs and (arrived or path in self._survey.renewed):
             return (pair or Pair(THROUGH, None))._replace(host=UNSEEN)
         return pair or Pair(THROUGH, self._survey.at_start(path, theirs))
 
@@ -103,6 +112,8 @@ class Mirror:
             edited = not layers.alike(path, mine, theirs)  # Two writes may share one clock tick.
         if moved:
             self._survey.learn(path, theirs)
+            if is_folder(theirs):  # It stays news until its contents have been looked at.
+                self._agreed.note(path, last)
         now = Pair(written, theirs, by_host=theirs is not None and (moved or last.by_host))
 
         if self._rules.is_secret(path) and not (is_folder(mine) or is_folder(theirs)):
@@ -121,13 +132,8 @@ class Mirror:
         elif edited and (not moved or theirs is None):
             self._push(path, mine, now, last)
         elif edited and mine is not None:
-            self._hold(path, mine, last, path, CONFLICT)
-            if is_folder(mine):
-                self._agreed.note(path, now)
-                self._descend(path)
-            else:
-                self._pull(path, now)
-        elif moved or (mine == THROUGH and last.layer is None):
+            self._keep_both(path, mine, now, last)
+        elif moved or (mine == THROUGH and not is_folder(theirs)):
             self._pull(path, now)
         elif self._thorough and is_folder(mine):
             self._descend(path)
@@ -144,6 +150,13 @@ class Mirror:
             names.update(self._layers.view.names(path))
         for name in names:
             self._visit(join(path, name), arrived=arrived)
+
+    def _keep_both(self, path: str, mine: Stamp, now: Pair, last: Pair) -> None:
+        self._hold(path, mine, last, path, CONFLICT)
+        self._agreed.note(path, now._replace(host=UNSEEN))  # Held once, even if the pull fails.
+        if is_folder(mine):
+            self._descend(path)
+        self._pull(path, now)
 
     def _keep_secret(self, path: str, now: Pair, last: Pair, edited: bool) -> None:
         """The sandbox never sees the host's version, so it cannot mean to delete it."""
@@ -167,7 +180,6 @@ class Mirror:
         if is_folder(theirs):
             self._descend(path, host=True)
             if layers.written(path) != now.layer:  # Something newer on the host came back.
-                self._done.discard(path)
                 self.writes.paths.add(path)
                 return
         if mine and has_content(mine):
@@ -203,9 +215,11 @@ class Mirror:
                 elif mine:
                     self._make_folder(path)
             except Changed:
-                self.writes.paths.add(path)
                 raise
             except OSError as error:
+                if mine and error.errno in _IN_THE_WAY:
+                    self._keep_both(path, mine, now, last)
+                    return
                 objection = path, f"it could not be written: {error.strerror}"
             else:
                 self._shelf.drop(last.held)
@@ -217,8 +231,9 @@ class Mirror:
     def _make_folder(self, path: str) -> None:
         with self._layers.layer.folder(path) as folder:
             mode = stat.S_IMODE(os.fstat(folder).st_mode)
+        if not self._layers.host.make_folder(path, mode & 0o777 | 0o700):
+            raise Changed(errno.ESTALE, "the host has just made it too")
         self._layers.keep_apart(path)
-        self._layers.host.make_folder(path, mode & 0o777 | 0o700)
         self._survey.learn(path, self._layers.host.stamp(path))
 
     @staticmethod
@@ -256,6 +271,8 @@ class Mirror:
             written = layers.written(path)
             if written not in (THROUGH, None):
                 written = self._confirm(written, theirs)
+            elif is_folder(theirs) or has_content(theirs):
+                written = UNSEEN  # The sandbox has removed it already.
             now = now._replace(layer=written)
         self._agreed.note(path, now)
         if is_folder(theirs):

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -59,7 +60,7 @@ class Private:
         target = self.git("cat-file", "blob", name) if mode == "120000" else None
         if not self.rules.objection(path, folder=mode == "160000", target=target):
             return False
-        if self.git.resolve(f"HEAD:{path}") == name:
+        if re.match(rf"{mode} \w+ {name}\t", self.git.ask("ls-tree", "HEAD", "--", path) or ""):
             return False
         with closing(Tree(self.git.folder)) as host:
             found = host.stamp(path)

@@ -71,7 +71,7 @@ class Repository:
     def learn(self) -> dict[str, str]:
         """Protect whatever in the folder the host's repository would run."""
         private = self._private
-        for place in (private.common / "hooks", *private.common.glob("hooks/*")):
+        for place in (private.common / "hooks", *private.own.glob("modules/*/hooks")):
             private.rules.protect(place, "git")
         for place in (private.own, private.common):
             private.rules.protect_place(place, "git")
@@ -81,6 +81,10 @@ class Repository:
         edits = self._edits
         if edits.lost or edits.blind or any(p.startswith(("config", "hooks")) for p in edits.paths):
             self.learn()
+
+    def undo_discarded(self) -> None:
+        if self._refs.holding:
+            self._staged.forget_host()
 
     def sync(self, *, thorough: bool = False, last: bool = False) -> None:
         (writes, lost_writes), (edits, lost_edits) = self._writes.take(), self._edits.take()
@@ -96,7 +100,7 @@ class Repository:
         for step in steps:
             try:
                 step()
-            except OSError as error:  # Most often a lock, which one of the two gits will drop.
+            except (OSError, ValueError) as error:  # Most often a lock that git will soon drop.
                 log.debug("The repository is not in step yet: %s", error)
                 self.stuck = True
         self._private.save()

@@ -51,7 +51,7 @@ def pending(shelf: Shelf) -> list[Item]:
         name = group if in_git else os.path.join(folder, group)
         name = re.sub("^refs/tags/", "tag ", re.sub("^refs/heads/", "branch ", name))
         identity = hashlib.sha256(sides.encode()).hexdigest()[:12]
-        reason = inert(changes[0].held.reason)
+        reason = inert(min(changes, key=lambda c: c.held.path != group).held.reason)
         items.append(Item(identity, view, inert(name), reason, tuple(changes)))
     return items
 

@@ -4,7 +4,8 @@ import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 # Matched against every part of a path, in any case.
@@ -49,19 +50,17 @@ class Rules:
         self.secret_name = _any_of([*_SECRET.split(), *hidden]).match
         self.protect(folder / ".github/hooks", "an agent client")
 
-    def protect(self, path: Path, runner: str) -> None:
+    def protect(self, path: Path, runner: str, searched: set[Path] | None = None) -> None:
         """Protect what `path` leads to, every link on the way, and what links inside it lead to."""
         *links, end = _route(path)
-        fresh = str(end) not in self._places
-        self._places[str(end)] = runner  # Absolute, so it matches nothing: it ends a loop of links.
         for place in filter(None, map(self._relative, [*links, end])):
             self._places[place] = runner
             self._parents.update(map(str, Path(place).parents))
-        if fresh and end.name != ".git" and end not in (self._folder, *self._folder.parents):
-            for parent, folders, files in os.walk(end):
-                for inner in (os.path.join(parent, name) for name in folders + files):
-                    if os.path.islink(inner):
-                        self.protect(Path(inner), runner)
+        seen = searched if searched is not None else set()
+        if end not in seen and end.name != ".git" and not self._folder.is_relative_to(end):
+            seen.add(end)
+            for link in _links_in(str(end)):
+                self.protect(Path(link), runner, seen)
 
     def protect_place(self, path: Path, runner: str) -> None:
         """Like `protect`, but a path outside the folder is not searched for links."""
@@ -153,6 +152,15 @@ class Rules:
     def _relative(self, path: Path) -> str | None:
         inside = path != self._folder and path.is_relative_to(self._folder)
         return str(path.relative_to(self._folder)) if inside else None
+
+
+def _links_in(folder: str) -> Iterator[str]:
+    with suppress(OSError):
+        for entry in list(os.scandir(folder)):
+            if entry.is_symlink():
+                yield entry.path
+            elif entry.is_dir():
+                yield from _links_in(entry.path)
 
 
 def _is_pattern(path: Path) -> bool:

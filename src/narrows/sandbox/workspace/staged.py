@@ -3,8 +3,9 @@
 import os
 import re
 from contextlib import closing
+from functools import lru_cache, partial
 
-from narrows.sandbox.workspace.gitdata import read_index
+from narrows.sandbox.workspace.gitdata import Entries, read_index
 from narrows.sandbox.workspace.private import Private
 from narrows.sandbox.workspace.tree import Stamp, Tree
 
@@ -14,6 +15,7 @@ _MODES = (0o100644, 0o100755, 0o120000, 0o160000)
 class Staged:
     def __init__(self, private: Private, width: int, secrets: set[str]) -> None:
         self._private, self._width, self._secrets = private, width, secrets
+        self._entries = lru_cache(maxsize=1)(partial(read_index, width=width))
         self._agreed = private.home / "index"
         self._mine: Stamp | None = None
         self._theirs: Stamp | None = None
@@ -21,6 +23,13 @@ class Staged:
     def _on_host(self) -> Stamp | None:
         with closing(Tree(self._private.own)) as own:
             return own.stamp("index")
+
+    def _staged_on_host(self) -> Entries:
+        entries: Entries = {}
+        listing = os.fsencode(self._private.git("ls-files", "--stage", "-z"))
+        for mode, name, stage, path in re.findall(rb"(\d+) (\w+) (\d)\t([^\0]*)\0", listing):
+            entries[path] = (*entries.get(path, ()), (int(mode, 8), name.decode(), int(stage)))
+        return entries
 
     def push(self) -> None:
         """Stage on the host each entry that the sandbox has changed and the host has not."""
@@ -30,12 +39,11 @@ class Staged:
             return
         before = self._agreed.read_bytes() if self._agreed.exists() else b""
         if data != before:
-            last, mine = read_index(before, self._width), read_index(data, self._width)
+            last, mine = self._entries(before), self._entries(data)
             if changed := {path for path, _ in last.items() ^ mine.items()}:
                 private.fetch()
-                in_step = self._on_host() == self._theirs
-                index = private.own / "index"
-                host = read_index(index.read_bytes() if index.exists() else b"", self._width)
+                in_step = self._theirs is not None and self._on_host() == self._theirs
+                host = last if in_step else self._staged_on_host()
                 untouched = [path for path in changed if host.get(path) == last.get(path)]
                 self._stage({path: mine.get(path, ()) for path in sorted(untouched)})
                 if in_step:
@@ -43,7 +51,7 @@ class Staged:
             self._remember(data)
         self._mine = stamp
 
-    def _stage(self, wanted: dict[bytes, tuple[tuple[int, str, int], ...]]) -> None:
+    def _stage(self, wanted: Entries) -> None:
         git = self._private.git
         names = "".join(f"{name}\n" for entries in wanted.values() for _, name, _ in entries)
         found = git("cat-file", "--batch-check=%(objectname) %(objecttype)", feed=names.encode())
@@ -59,6 +67,10 @@ class Staged:
                 lines.append(b"0 %b\t%b\0" % (b"00" * self._width, path))
                 lines += [b"%o %b %d\t%b\0" % (m, n.encode(), s, path) for m, n, s in entries]
         git("update-index", "-z", "--index-info", feed=b"".join(lines))
+
+    def forget_host(self) -> None:
+        """Let the next `pull` happen even if the host's index is unchanged."""
+        self._theirs = None
 
     def pull(self) -> None:
         """Give the view the host's index, if that has changed."""

@@ -21,6 +21,7 @@ class Survey:
         self._host, self._watch, self._own_git = host, watch, own_git
         self._edits = watch.changes()
         self.secrets: set[str] = set()
+        self.renewed: set[str] = set()  # New folders: their inode may be one we have seen before.
         self.opened = 0  # When the view was mounted, by the clock that stamps files.
         self.folders: dict[str, int] = {}  # The inode of each folder at that time.
 
@@ -34,11 +35,14 @@ class Survey:
             return None
         if is_folder(found):
             return found if self.folders.get(path) == found.inode else UNSEEN
-        return found if found.changed < self.opened else UNSEEN
+        parent = path.rpartition("/")[0]  # Moving a folder leaves the times of its files alone.
+        stayed = self.at_start(parent, self._host.stamp(parent)) != UNSEEN
+        return found if stayed and found.changed < self.opened else UNSEEN
 
     def take(self) -> tuple[set[str], bool]:
         """The paths that the host has changed, and whether it may have removed others."""
         paths, lost = self._edits.take()
+        self.renewed = set()
         if lost:
             self.walk(changed=paths)
         for path in paths:  # Before any of the sandbox's changes is judged.
@@ -53,7 +57,8 @@ class Survey:
             return
         if is_folder(found):
             with self._host.folder(path) as folder:
-                self._watch.add(self._edits, path, folder)
+                if self._watch.add(self._edits, path, folder):
+                    self.renewed.add(path)
         self._notice(path, is_folder(found), stat.S_ISLNK(found.mode))
 
     def walk(self, changed: set[str] | None = None) -> dict[str, int]:

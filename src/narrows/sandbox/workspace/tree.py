@@ -138,15 +138,16 @@ class Tree:
             with self.reader(path) as file:
                 yield file
 
-    def make_folder(self, path: str, mode: int = 0o777) -> None:
-        """Make the folder and its parents, unless they exist."""
+    def make_folder(self, path: str, mode: int = 0o777) -> bool:
+        """Make the folder and its parents. False if it was there already."""
         if is_folder(self.stamp(path)):
-            return
+            return False
         parent, _, name = path.rpartition("/")
         self.make_folder(parent)
         with self.folder(parent) as folder:
             os.mkdir(name, mode, dir_fd=folder)
             _own_like(os.fstat(folder), name, folder)
+        return True
 
     def put(self, path: str, content: BinaryIO | str, like: Stamp, expected: Stamp | None) -> None:
         """Write a file or a link in one step, with the permissions and the time of `like`."""

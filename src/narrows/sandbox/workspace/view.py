@@ -164,6 +164,8 @@ class View:
             self._mirror.undo_discarded()
         if self._repository:
             self._repository.learn_edits()
+            if reviewed:
+                self._repository.undo_discarded()
         self._mirror.sync()
         if self._repository:
             self._repository.sync(thorough=reviewed or (retry and self._repository.stuck))

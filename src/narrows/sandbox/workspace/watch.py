@@ -44,13 +44,15 @@ class Watch:
     def pending(self) -> bool:
         return any(tree.paths or tree.lost for tree in self._trees)
 
-    def add(self, changes: Changes, path: str, folder: int) -> None:
-        """Watch an open folder. Adding it again after a rename corrects its path."""
+    def add(self, changes: Changes, path: str, folder: int) -> bool:
+        """Watch an open folder. True if that is news: it was unwatched, or had another path."""
         number = libc.inotify_add_watch(self.descriptor, b"/proc/self/fd/%d" % folder, _CHANGES)
         if number < 0:
             changes.blind = True
-        else:
-            self._folders.setdefault(number, {})[changes] = path
+            return False
+        paths = self._folders.setdefault(number, {})
+        known, paths[changes] = paths.get(changes), path
+        return known != path
 
     def drain(self) -> None:
         with suppress(BlockingIOError):

@@ -147,7 +147,7 @@ class Workspace:
             retried = began if retry else retried
             try:
                 self.sync(retry=retry)
-            except (OSError, Refused):
+            except Exception:  # Whatever the sandbox has left, the rest of its work must cross.
                 log.exception("A writable folder is out of step")
                 stop.poll(_RETRY * 1000)
             cost = time.monotonic() - began
