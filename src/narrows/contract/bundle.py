@@ -8,18 +8,18 @@ from narrows.contract.canonical import Object
 from narrows.contract.constraint import Constraint
 from narrows.contract.grant import Grant, Rules
 from narrows.contract.lease import Timing
-from narrows.contract.manifest import Errand, Secret, Server, Tier, Tool, Stated
+from narrows.contract.manifest import Errand, Secret, Server, Stated, Tier, Tool
 from narrows.contract.request import Risk
 
 LayerName = Literal["platform", "regulatory", "tenant", "owner", "consent"]
 
 
-class Layer(Stated):
+class Layer(Stated, frozen=True):
     files: dict[str, str]  # Cedar text, by file name
     governs: frozenset[str] | None = None  # the actions that need its permit; None is all
 
 
-class DataClass(Stated):
+class DataClass(Stated, frozen=True):
     """A sort of confidential data, and where it may go without its owner's word."""
 
     owner: str
@@ -28,14 +28,14 @@ class DataClass(Stated):
     actions: frozenset[str] = frozenset()  # the outside targets that the grant names for these
 
 
-class Person(Stated):
+class Person(Stated, frozen=True):
     roles: frozenset[str] = frozenset()
     endorses: frozenset[str] = frozenset()
     may: Rules = {}
     sole: bool = False  # the only person of a tenant that names none: holds every label and action
 
 
-class Sandbox(Stated):
+class Sandbox(Stated, frozen=True):
     """What an agent gets under `narrows run`."""
 
     tier: Tier = "process"
@@ -47,7 +47,7 @@ class Sandbox(Stated):
     classes: frozenset[str] = frozenset()  # of what it mounts
 
 
-class Records(Stated):
+class Records(Stated, frozen=True):
     """One of `file`, `url`, or `database` with `query`."""
 
     file: str = ""
@@ -59,14 +59,14 @@ class Records(Stated):
     version: str = "version"
 
 
-class Verifier(Stated):
+class Verifier(Stated, frozen=True):
     url: str
     key: Object = {}  # its public JWK, pinned
     headers: dict[str, str | Secret] = {}
     required_for: frozenset[str] = frozenset()  # labels
 
 
-class Approvals(Stated):
+class Approvals(Stated, frozen=True):
     wait_seconds: float = 45
     expire_seconds: float = 900
     max_pending: int = 20  # for each task

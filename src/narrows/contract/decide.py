@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from narrows.contract.canonical import Json, Object
 from narrows.contract.constraint import admits, touches
-from narrows.contract.flow import uncleared
-from narrows.contract.grant import Permit, Rules
+from narrows.contract.flow import stores, uncleared
+from narrows.contract.grant import Grant, Permit, Rules
 from narrows.contract.kinds import Value
 from narrows.contract.lease import Health, require_health
-from narrows.contract.manifest import UNDECLARED, Tool
+from narrows.contract.manifest import UNDECLARED, Returns, Tool
 from narrows.contract.needs import Approval, Attestation, Need, holds, inside, unmet
 from narrows.contract.policy import Policy
 from narrows.contract.prepare import Prepared
@@ -65,6 +65,21 @@ def decide(request: Request, bundle: TrustedBundle, facts: Facts, now: float) ->
         return Deny(refusal.code, refusal.reason, refusal.remedy)
     except Exception as error:  # I0: a decision that fails is a denial
         return Deny("kernel.error", f"The decision failed: {type(error).__name__}.")
+
+
+def needs_broker(bundle: TrustedBundle, grant: Grant, action: str) -> bool:
+    """Whether deciding or settling this action can turn on a fact that only the broker has."""
+    tool = bundle.tools[action]
+    return bool(
+        tool.risk != "R0"
+        or tool.returns != Returns()
+        or tool.undo
+        or bundle.servers[tool.server].audience
+        or stores(bundle, tool.server)[0]
+        or any(a.records or a.lookup or a.kind == "money" for a in tool.arguments.values())
+        or grant.sources(action)
+        or (bundle.layers and bundle.policy(action).may_read("classes"))
+    )
 
 
 def not_granted(action: str) -> Refused:

@@ -36,6 +36,13 @@ def uncleared(
                 yield Need("declassify", name, destination(target))
 
 
+def stores(bundle: Bundle, name: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The places that a server reads and writes where data, and so labels, outlast a task."""
+    server = bundle.servers[name]
+    memory = (f"{bundle.tenant}:{name}",) if server.memory else ()
+    return (*server.read, *server.write, *memory), (*server.write, *memory)
+
+
 def leaves(argument: Argument) -> bool:
     return argument.outside or argument.kind in ("url", "email")
 

@@ -80,6 +80,19 @@ class Grant(Struct, frozen=True, kw_only=True, omit_defaults=True):
     budget: Budget = field(default_factory=Budget)
     depth: int = 0  # how many more times it may be delegated
 
+    def sources(self, action: str) -> set[tuple[str, str]]:
+        """Each argument, with each of the records and lookups that a rule holds it to."""
+        rules = [*self.ask.get(action, ()), *self.deny.get(action, ())]
+        for permit in self.permits.get(action, ()):
+            rules += permit.targets, permit.limits
+        return {
+            (name, source)
+            for rule in rules
+            for name, options in rule.items()
+            for option in options
+            for source in option.sources
+        }
+
     def within(self, other: "Grant") -> bool:
         """Each permit lies inside one of the other's, and every restriction is kept."""
         return (

@@ -91,7 +91,13 @@ def require_unrevoked(denied: frozenset[str], names: Iterable[str]) -> None:
     for name in names:
         if name in denied:
             kind, _, id = name.partition(":")
+            if kind == "ended":
+                raise ended(id)
             raise Refused(f"revoked.{kind}", f"The {kind} {id} is revoked.", _AFTER[kind])
+
+
+def ended(task: str) -> Refused:
+    return Refused("task.ended", f"The task {task} has ended.", "Reconnect, or start a new task.")
 
 
 _LIFT = "The operator can lift that with `narrows revoke --lift`."

@@ -15,7 +15,7 @@ class Stated(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     """A kernel that does not know a field must refuse the bundle, not skip the field."""
 
 
-class Errand(Stated):
+class Errand(Stated, frozen=True):
     """A call that the kernel makes itself: a lookup or an undo.
 
     A string "$args.NAME" or "$result.FIELD" in `arguments` is taken from the call in hand.
@@ -25,8 +25,21 @@ class Errand(Stated):
     arguments: Object = {}
     field: str = ""  # where a lookup's values are in the result
 
+    def filled(self, **known: Json) -> Object:
+        return {name: fill(template, known) for name, template in self.arguments.items()}
 
-class Argument(Stated):
+
+def fill(template: Json, known: Object) -> Json:
+    """What "$NAME" or "$NAME.FIELD" stands for. Any other value stands for itself."""
+    if not (isinstance(template, str) and template.partition(".")[0] in (f"${k}" for k in known)):
+        return template
+    found: Json = known
+    for step in template.removeprefix("$").split("."):
+        found = found.get(step) if isinstance(found, dict) else None
+    return found
+
+
+class Argument(Stated, frozen=True):
     kind: Kind = "id"  # every kind but "content" is a target
     outside: bool = False  # data leaves for it; always so for `url` and `email`
     sent: bool = True  # False if the server keeps it from outside targets
@@ -40,14 +53,14 @@ class Argument(Stated):
     lookup: Errand | None = None  # an implicit target: the kernel finds it, no caller gives it
 
 
-class Returns(Stated):
+class Returns(Stated, frozen=True):
     classes: frozenset[str] = frozenset()
     hidden: tuple[str, ...] = ()  # fields that the agent gets as handles
     creates: dict[str, Kind] = {}  # fields that name something that the call made
     expect: Object = {}  # the postcondition: a field, and a value, "$args.NAME" or "$hash"
 
 
-class Tool(Stated, kw_only=True):
+class Tool(Stated, frozen=True, kw_only=True):
     server: str
     name: str  # the server's own name for it; with a "/", a method of the protocol
     listed: str = ""  # the name that clients see
@@ -71,12 +84,12 @@ class Tool(Stated, kw_only=True):
 UNDECLARED = Argument()  # a target, which no grant names
 
 
-class Secret(Stated):
+class Secret(Stated, frozen=True):
     secret: str  # a name; the broker holds the value
     prefix: str = ""  # such as "Bearer "
 
 
-class Server(Stated, kw_only=True):
+class Server(Stated, frozen=True, kw_only=True):
     protocol: Literal["mcp", "http", "a2a", "model", "egress", "kernel"] = "mcp"
     command: tuple[str, ...] = ()
     env: dict[str, str | Secret] = {}
@@ -89,8 +102,13 @@ class Server(Stated, kw_only=True):
     audience: str = ""  # if set, it checks artifacts, and each call carries one
     timeout_seconds: float = 300
     memory: bool = False  # it keeps what it is sent, so labels stay on it
-    code: Object = {}  # the pin of its code
+    code: str = ""  # the digest of its code
     pins: Object = {}  # the pin of all else that it tells a client
+
+    @property
+    def streams(self) -> bool:
+        """Its calls are exchanges that stay open, and no two are the same call."""
+        return self.protocol in ("model", "egress")
 
     @property
     def outside(self) -> bool:

@@ -26,6 +26,7 @@ class Task(Struct, frozen=True, kw_only=True, dict=True):
     def names(self) -> tuple[str, ...]:
         """I5: revoking any of these revokes the task."""
         return (
+            f"ended:{self.id}",
             *(f"task:{id}" for id in (*self.ancestors, self.id)),
             *(f"grant:{name}" for name in self.grants),
             *(f"agent:{name}" for name in (*self.delegators, self.agent)),
@@ -38,3 +39,4 @@ class Authority(Struct, frozen=True, kw_only=True):
     bundle: int
     grant: Grant  # what it was issued, cut down to what the bundle now says
     could_hold: frozenset[str]  # every class that its tree holds or can come to hold
+    slots: dict[str, int] = {}  # the concurrency of the task, and of each ancestor

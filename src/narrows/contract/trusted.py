@@ -9,7 +9,9 @@ from narrows.contract.canonical import Object
 from narrows.contract.manifest import Tool
 from narrows.contract.policy import Policy, Rule, read_rules
 from narrows.contract.refusal import Refused
+from narrows.contract.request import Request
 from narrows.contract.signed import KeySet, verify
+from narrows.contract.task import Task
 
 
 class TrustedBundle(Bundle, frozen=True, dict=True):
@@ -18,6 +20,22 @@ class TrustedBundle(Bundle, frozen=True, dict=True):
     def names(self, tool: Tool) -> tuple[str, ...]:
         """I5: revoking any of these stops calls to the tool."""
         return f"server:{tool.server}", f"policy:{self.version}", f"key:{self.key}"
+
+    def request(
+        self, task: Task, action: str, arguments: Object, reservation: str, records: dict[str, str]
+    ) -> Request:
+        server = self.tools[action].server
+        return Request(
+            tenant=self.tenant,
+            task=task.id,
+            actor=task.agent,
+            principal=task.principal,
+            audience=self.servers[server].audience or server,
+            action=action,
+            arguments=arguments,
+            records=records,
+            reservation=reservation,
+        )
 
     def policy(self, action: str) -> Policy:
         if action not in self._policies:

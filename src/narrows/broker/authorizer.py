@@ -1,0 +1,245 @@
+"""The broker's part before a call: it gathers the facts, asks `decide`, and reserves."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from msgspec import structs
+
+from narrows.broker import ledger, words
+from narrows.broker.artifacts import Artifacts
+from narrows.broker.intents import Entry, Intents, Pending
+from narrows.broker.labels import Labels
+from narrows.broker.records import Sources, Vouched, vouch
+from narrows.broker.revocations import Revocations
+from narrows.broker.settlement import made
+from narrows.broker.tasks import Tasks
+from narrows.contract.canonical import digest
+from narrows.contract.constraint import ANYTHING, Constraint, Option
+from narrows.contract.decide import CREATED, Allow, Decision, Deny, Escalate, Facts, decide
+from narrows.contract.flow import stores
+from narrows.contract.grant import Grant, Permit
+from narrows.contract.manifest import UNDECLARED, Tool
+from narrows.contract.needs import unmet
+from narrows.contract.pattern import Pattern
+from narrows.contract.prepare import Prepared
+from narrows.contract.refusal import Refused
+from narrows.contract.request import Request
+from narrows.contract.task import Authority
+from narrows.contract.trusted import TrustedBundle
+from narrows.store.database import Store
+from narrows.wire.clock import Clock
+from narrows.wire.roles import Intent, Proposal, Ruling
+
+
+@dataclass
+class Authorizer:
+    store: Store
+    clock: Clock
+    tasks: Tasks
+    revocations: Revocations
+    labels: Labels
+    intents: Intents
+    artifacts: Artifacts
+    sources: Sources
+    # Told of each new escalation. They must return at once.
+    on_pending: list[Callable[[TrustedBundle, Pending], None]] = field(default_factory=list)
+    # Those of a tenant's people who have a way to approve.
+    enrolled: Callable[[str], Awaitable[set[str]]] | None = None
+
+    async def authorize(self, bundle: TrustedBundle, proposal: Proposal) -> Ruling:
+        task, tool = proposal.task, bundle.tools[proposal.action]
+
+        # 1. I5: revocations are read from the store, whatever the point's lease says.
+        await self.revocations.require_none(task.tenant, (*task.names, *bundle.names(tool)))
+        authority = await self.tasks.authority(bundle, task)
+        await self.tasks.require_live(task, authority)
+        if proposal.errand:
+            authority = _for_errand(authority, proposal)
+
+        # 2. Decide on the facts that every call has.
+        vouched = await vouch(self.sources, bundle, authority.grant, proposal.action, proposal.call)
+        request = request_of(bundle, proposal, vouched.versions)
+        facts = Facts(
+            task=task,
+            authority=authority,
+            call=vouched.call,
+            health=proposal.health,
+            classes=await self.labels.held(task),
+        )
+        decision = decide(request, bundle, facts, self.clock.now())
+        if isinstance(decision, Escalate):
+            facts = await self._with_earlier_consent(tool, facts, decision)
+            decision = decide(request, bundle, facts, self.clock.now())
+
+        # 3. An effect or an escalation may have been asked for before.
+        once = tool.risk == "R2" and not bundle.servers[tool.server].streams
+        if isinstance(decision, Deny):
+            return Ruling(decision=decision, hash=request.hash)
+        if isinstance(decision, Allow) and not once:
+            return await self._allow(bundle, proposal, request, facts, decision)
+        return await self._follow(bundle, proposal, request, facts, decision, vouched)
+
+    async def dry_run(self, bundle: TrustedBundle, proposal: Proposal, facts: Facts) -> Decision:
+        """Decides as `authorize` would for a first call, and changes nothing."""
+        grant = facts.authority.grant
+        vouched = await vouch(self.sources, bundle, grant, proposal.action, proposal.call)
+        request = request_of(bundle, proposal, vouched.versions)
+        return decide(request, bundle, structs.replace(facts, call=vouched.call), self.clock.now())
+
+    async def _with_earlier_consent(self, tool: Tool, facts: Facts, asked: Escalate) -> Facts:
+        task, call = facts.task.id, facts.call
+        doubted = {need.value for need in asked.needs if need.kind == "endorse"}
+        targets = list(call.targets)
+        for n, target in enumerate(targets):
+            if target.text in doubted and await self.store.one(
+                "SELECT 1 FROM created WHERE task = $1 AND target = $2", task, made(tool, target)
+            ):
+                targets[n] = structs.replace(target, sources=target.sources | {CREATED})
+        return structs.replace(
+            facts,
+            call=Prepared(call.arguments, tuple(targets), call.content),
+            standing=await words.standing(self.store, task, asked.needs),
+        )
+
+    async def _follow(
+        self,
+        bundle: TrustedBundle,
+        proposal: Proposal,
+        request: Request,
+        facts: Facts,
+        decision: Decision,
+        vouched: Vouched,
+    ) -> Ruling:
+        key, now = digest("intent", [request.action, request.arguments]), self.clock.now()
+        earlier = await self.intents.find(request.task, key)
+        if earlier and earlier.state in ("running", "answered"):
+            await self.intents.join(earlier.intent)
+            return Ruling(
+                decision=Allow("R2"), hash=request.hash, intent=earlier.intent, joined=True
+            )
+        if earlier and earlier.state == "rejected":
+            raise Refused("approval.rejected", "An approver rejected this call.")
+        if earlier and earlier.repeat:
+            facts = structs.replace(facts, repeat=True)
+            decision = decide(request, bundle, facts, now)
+
+        said = words.Words()
+        if earlier and isinstance(decision, Escalate) and _same(earlier, request, decision):
+            request = structs.replace(request, reservation=earlier.intent.id)
+            said = await words.given(self.store, bundle, earlier.intent.id)
+            facts = structs.replace(facts, approvals=said.approvals, attestations=said.attestations)
+            decision = decide(request, bundle, facts, now)
+
+        intent = Intent(request.task, key, request.reservation)
+        if isinstance(decision, Allow):
+            return await self._allow(
+                bundle, proposal, request, facts, decision, intent, earlier, said
+            )
+        if isinstance(decision, Deny):
+            return Ruling(decision=decision, hash=request.hash)
+        if not earlier or earlier.intent != intent:
+            pending = Pending(
+                task=proposal.task,
+                request=request,
+                call=facts.call,
+                needs=decision.needs,
+                origins=proposal.origins,
+                on_record=vouched.on_record,
+                asked=now,
+            )
+            settings = bundle.approvals
+            await self.intents.ask(
+                key, pending, earlier, seconds=settings.expire_seconds, most=settings.max_pending
+            )
+            for tell in self.on_pending:
+                tell(bundle, pending)
+        people = await self.enrolled(request.tenant) if self.enrolled else set()
+        hopeless = unmet(decision.unmet, people, bundle, request, facts.call)
+        waitable = all(need.kind == "attest" for need in hopeless)
+        return Ruling(decision=decision, hash=request.hash, intent=intent, waitable=waitable)
+
+    async def _allow(
+        self,
+        bundle: TrustedBundle,
+        proposal: Proposal,
+        request: Request,
+        facts: Facts,
+        allow: Allow,
+        intent: Intent | None = None,
+        earlier: Entry | None = None,
+        said: words.Words = words.Words(),  # noqa: B008
+    ) -> Ruling:
+        task, tool = proposal.task, bundle.tools[proposal.action]
+        server = bundle.servers[tool.server]
+
+        # I3: before the call goes, since its progress and its errors carry data too.
+        reads, writes = stores(bundle, tool.server)
+        classes = facts.classes | tool.returns.classes | await self.labels.on(reads)
+        gained = await self.labels.spread(task, classes, () if tool.readonly else writes)
+
+        artifact = ""
+        if server.audience:
+            approvers = tuple(a.person for a in said.approvals if a.id in allow.approvals)
+            artifact = await self.artifacts.issue(
+                bundle, task, request, allow, approvers, said.signed
+            )
+
+        reserved = Counter(proposal.reserve)
+        for target in facts.call.targets:
+            if target.unit and tool.arguments.get(target.argument, UNDECLARED).spends:
+                reserved[f"spend:{target.unit}"] += int(target.amount or 0)
+        if reserved or intent:
+            async with self.store.transaction(durable=intent is not None) as queries:
+                await ledger.take(queries, task.id, facts.authority.grant.budget, reserved)
+                if intent:
+                    seconds = server.timeout_seconds + bundle.timing.skew
+                    await self.intents.run(queries, task.tenant, intent, earlier, seconds)
+        if intent and server.streams:  # its approvals are spent, and there is no reply to share
+            await self.intents.forget(intent, "running")
+            intent = None
+        return Ruling(
+            decision=allow,
+            hash=request.hash,
+            intent=intent,
+            artifact=artifact,
+            reserved=dict(reserved),
+            classes=facts.classes,
+            gained=gained,
+        )
+
+
+def request_of(bundle: TrustedBundle, proposal: Proposal, records: dict[str, str]) -> Request:
+    return bundle.request(
+        proposal.task,
+        proposal.action,
+        proposal.call.arguments,
+        proposal.reservation,
+        records | proposal.looked_up,
+    )
+
+
+def _same(earlier: Entry, request: Request, asked: Escalate) -> bool:
+    """I4: the approvers saw this request, on these records, with all of these needs."""
+    return (
+        earlier.pending is not None
+        and earlier.pending.request.records == request.records
+        and set(asked.needs) <= set(earlier.pending.needs)
+    )
+
+
+def _for_errand(authority: Authority, proposal: Proposal) -> Authority:
+    """The bundle itself names this call. Policy and the task's classes still apply to it."""
+    call = proposal.call
+
+    def allowed(name: str) -> Constraint:
+        if proposal.errand == "free":
+            return ANYTHING
+        return tuple(Option(Pattern(value.kind, value.parts)) for value in call.values(name))
+
+    permit = Permit(
+        targets={target.argument: allowed(target.argument) for target in call.targets},
+        limits={name: allowed(name) for name in call.content if call.values(name)},
+    )
+    grant = Grant(permits={proposal.action: (permit,)}, budget=authority.grant.budget)
+    return structs.replace(authority, grant=grant)

@@ -1,0 +1,171 @@
+"""The broker, as points and operators see it."""
+
+from collections.abc import Awaitable, Callable
+
+from cryptography.fernet import Fernet
+
+from narrows.audit.log import Log
+from narrows.audit.record import Record
+from narrows.broker import ledger
+from narrows.broker.artifacts import Artifacts
+from narrows.broker.authorizer import Authorizer
+from narrows.broker.handles import Handles
+from narrows.broker.intents import Intents
+from narrows.broker.labels import Labels
+from narrows.broker.records import Sources
+from narrows.broker.revocations import Revocations
+from narrows.broker.secrets import Secrets
+from narrows.broker.settlement import Settlement
+from narrows.broker.tasks import State, Tasks
+from narrows.contract.canonical import Json, Object
+from narrows.contract.lease import Lease, Revocable, Timing
+from narrows.contract.refusal import Refused
+from narrows.contract.task import Authority, Task
+from narrows.store.database import Store
+from narrows.store.keyring import Keyring
+from narrows.wire.bundles import Bundles
+from narrows.wire.clock import Clock
+from narrows.wire.roles import Hidden, Intent, Outcome, Proposal, Ruling, Settled
+from narrows.wire.upstream import Reply
+
+
+class Broker:
+    def __init__(
+        self, store: Store, seal: Fernet, bundles: Bundles, sources: Sources, log: Log, clock: Clock
+    ) -> None:
+        self.store, self.bundles, self.log, self.clock = store, bundles, log, clock
+        self.keyring = Keyring(store, seal, "broker")
+        self.secrets = Secrets(store, seal)
+        self.revocations = revocations = Revocations(store)
+        self.labels = labels = Labels(store)
+        self.tasks = tasks = Tasks(store, revocations, labels, clock)
+        self.intents = intents = Intents(store, clock)
+        self.handles = Handles(store)
+        self.artifacts = Artifacts(store, self.keyring, revocations, clock)
+        self.authorizer = Authorizer(
+            store, clock, tasks, revocations, labels, intents, self.artifacts, sources
+        )
+        self._settlement = Settlement(store, clock, tasks, labels, intents, self.handles)
+        # I5: each is awaited with a tenant, or "*", whose lease has changed.
+        self.on_change: list[Callable[[str], Awaitable[None]]] = []
+
+    # What a point asks.
+
+    async def keys(self, tenant: str) -> list[Object]:
+        return await self.keyring.public(tenant)
+
+    async def lease(self, tenant: str, nonce: str) -> str:
+        bundle = await self.bundles.current(tenant)
+        denied = await self.revocations.denied(tenant, self.clock.now())
+        lease = Lease(
+            tenant=tenant, nonce=nonce, bundle=bundle.version, timing=bundle.timing, denied=denied
+        )
+        return (await self.keyring.signer(tenant)).sign("narrows-lease+jws", lease)
+
+    async def authenticate(self, credential: str) -> Task:
+        return await self.tasks.authenticate(credential)
+
+    async def authority(self, task: Task) -> Authority:
+        return await self.tasks.authority(await self.bundles.current(task.tenant), task)
+
+    async def charge(self, task: Task, meter: str, amount: int) -> None:
+        authority = await self.authority(task)
+        await self.tasks.require_live(task, authority)
+        await ledger.take(self.store, task.id, authority.grant.budget, {meter: amount})
+
+    async def expand(self, task: Task, handles: list[str]) -> dict[str, Hidden]:
+        return {handle: await self.handles.expand(task.id, handle) for handle in handles}
+
+    async def authorize(self, proposal: Proposal) -> Ruling:
+        bundle = await self.bundles.current(proposal.task.tenant)
+        if bundle.version != proposal.bundle:
+            raise Refused("bundle.changed", "The config has just changed.", "Send the call again.")
+        return await self.authorizer.authorize(bundle, proposal)
+
+    async def wait(self, intent: Intent, seconds: float) -> Reply | None:
+        if (reply := await self.intents.reply(intent)) is None:
+            entry = await self.intents.find(intent.task, intent.key)
+            if entry and entry.intent == intent and entry.state in ("pending", "running"):
+                left = entry.expires - self.clock.now()
+                await self.intents.changed(intent.id, min(seconds, left))
+                reply = await self.intents.reply(intent)
+        return reply
+
+    async def settle(self, outcome: Outcome) -> Settled:
+        bundle = await self.bundles.version(outcome.proposal.task.tenant, outcome.proposal.bundle)
+        return await self._settlement.settle(bundle, outcome)
+
+    async def delivered(self, intent: Intent, *, joined: bool) -> None:
+        await self.intents.forget(intent, "answered" if joined else "running")
+
+    async def held(self, task: Task) -> frozenset[str]:
+        return await self.labels.held(task)
+
+    async def secret(self, tenant: str, name: str) -> str:
+        return await self.secrets.get(tenant, name)
+
+    # What an operator asks.
+
+    async def start(
+        self, tenant: str, grant: str, agent: str, principal: str, *, sandboxed: bool = False
+    ) -> Task:
+        bundle = await self.bundles.current(tenant)
+        task = await self.tasks.start(bundle, grant, agent, principal, sandboxed=sandboxed)
+        await self.event(
+            tenant, "task.start", task.id, grant=grant, agent=agent, principal=principal
+        )
+        return task
+
+    async def renew(self, tenant: str, id: str) -> None:
+        await self.tasks.renew(await self.tasks.get(tenant, id))
+        await self.event(tenant, "task.renew", id)
+
+    async def end(self, tenant: str, id: str) -> None:
+        await self._close((await self.tasks.get(tenant, id)).task, "ended")
+        await self.changed(tenant)
+        await self.event(tenant, "task.end", id)
+
+    async def revoke(self, tenant: str, kind: Revocable, id: str) -> None:
+        """The tasks that it reaches stay revoked, even if this is lifted."""
+        name = f"{kind}:{id}"
+        if kind == "task":
+            await self._close((await self.tasks.get(tenant, id)).task, "revoked")
+        else:
+            async with self.store.transaction(durable=True) as queries:
+                await self.revocations.add(queries, tenant, name)
+            if kind == "key":
+                await self.keyring.revoke(tenant, id)
+        await self.changed(tenant)
+        for entry in await self.tasks.entries(tenant, limit=2**31) if kind != "task" else ():
+            if name in entry.task.names:
+                await self._close(entry.task, "revoked")
+        await self.event(tenant, "revoke", id if kind == "task" else "", name=name)
+
+    async def stop(self, tenant: str) -> None:
+        try:
+            await self.revocations.stop(tenant)
+            await self.intents.void(tenant)
+        finally:
+            await self.changed(tenant)
+
+    async def resume(self, tenant: str) -> None:
+        await self.intents.void(tenant)
+        await self.revocations.resume(tenant)
+        await self.changed(tenant)
+
+    async def changed(self, tenant: str) -> None:
+        for listener in self.on_change:
+            await listener(tenant)
+        self.intents.wake()
+
+    async def event(self, tenant: str, kind: str, task: str = "", /, **detail: Json) -> None:
+        await self.log.write(Record(tenant=tenant, kind=kind, task=task, detail=detail))
+
+    async def _close(self, task: Task, state: State) -> None:
+        try:
+            timing = (await self.bundles.current(task.tenant)).timing
+        except Refused:  # a task can be revoked whatever has become of the bundle
+            timing = Timing()
+        # No artifact, and nothing that a point remembers of a task, lasts longer.
+        outlived = timing.token + timing.lease + timing.grace + timing.skew
+        await self.tasks.close(task, state, self.clock.now() + outlived)

@@ -1,0 +1,61 @@
+"""I6: what each task has used. A limit comes from its grant, so a new bundle can lower it."""
+
+from collections.abc import Mapping
+
+from narrows.contract.canonical import MAX_INTEGER
+from narrows.contract.grant import Budget
+from narrows.contract.kinds import write_money
+from narrows.contract.refusal import Refused
+from narrows.store.database import Queries
+
+
+async def take(queries: Queries, task: str, budget: Budget, amounts: Mapping[str, int]) -> None:
+    """One statement tests and adds, so no two callers can both have the last of it."""
+    for meter, amount in sorted(amounts.items()):
+        limit = budget.limit(meter)
+        limit = MAX_INTEGER if limit is None else limit
+        if not 0 <= amount <= limit or not await queries.one(
+            "INSERT INTO meters VALUES ($1, $2, $3) ON CONFLICT (task, meter)"
+            " DO UPDATE SET used = meters.used + $3 WHERE meters.used + $3 <= $4 RETURNING used",
+            task,
+            meter,
+            amount,
+            limit,
+        ):
+            name, _, currency = meter.partition(":")
+            size = write_money(limit, currency) if currency else f"{limit} {name}"
+            raise spent(task, name, f"The task's budget of {size} does not cover this.")
+
+
+async def give_back(queries: Queries, task: str, amounts: Mapping[str, int]) -> None:
+    """A negative amount is an overrun. It has happened, so it counts whatever the limit."""
+    for meter, amount in sorted(amounts.items()):
+        await queries.one(
+            "UPDATE meters SET used = CASE WHEN used > $3 THEN used - $3 ELSE 0 END"
+            " WHERE task = $1 AND meter = $2",
+            task,
+            meter,
+            amount,
+        )
+
+
+async def used(queries: Queries, task: str) -> dict[str, int]:
+    rows = await queries.all("SELECT meter, used FROM meters WHERE task = $1", task)
+    return {meter: amount for meter, amount in rows}
+
+
+async def refill(queries: Queries, task: str, carved: Mapping[str, int]) -> None:
+    """What live children hold stays taken."""
+    for meter in await used(queries, task):
+        await queries.one(
+            "UPDATE meters SET used = $3 WHERE task = $1 AND meter = $2",
+            task,
+            meter,
+            carved.get(meter, 0),
+        )
+
+
+def spent(task: str, part: str, reason: str) -> Refused:
+    return Refused(
+        f"budget.{part}", reason, f"The operator can refill it with `narrows task renew {task}`."
+    )

@@ -1,0 +1,63 @@
+"""The calls that are under way: they hold concurrency (I6), and a revocation cuts them (I5)."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from narrows.contract.refusal import Refused
+from narrows.point.tenancy import View
+from narrows.wire.roles import Proposal
+
+
+@dataclass(slots=True, eq=False)
+class Flight:
+    proposal: Proposal
+    view: View
+    names: tuple[str, ...]  # revoking any of them ends it
+    classes: frozenset[str] = frozenset()  # those that it was allowed with
+    deadline: asyncio.Timeout | None = None  # set while it can be cut
+    cut_by: Refused | None = None
+
+    def cut(self, why: Refused) -> None:
+        if self.deadline and not self.deadline.expired() and not self.cut_by:
+            self.cut_by = why
+            self.deadline.reschedule(0)
+
+
+class Flights:
+    def __init__(self) -> None:
+        self._flights: set[Flight] = set()
+        self._running: Counter[str] = Counter()  # by task, with those of its descendants
+
+    def __iter__(self) -> Iterator[Flight]:
+        return iter(list(self._flights))
+
+    def __len__(self) -> int:
+        return len(self._flights)
+
+    def board(self, flight: Flight) -> None:
+        slots = _slots(flight)
+        for task, most in slots.items():
+            if self._running[task] >= most:
+                raise Refused(
+                    "budget.concurrency",
+                    f"The task already has {most} calls under way.",
+                    "Send it again when one has ended.",
+                )
+        for task in slots:
+            self._running[task] += 1
+        self._flights.add(flight)
+
+    def land(self, flight: Flight) -> None:
+        self._flights.remove(flight)
+        for task in _slots(flight):
+            self._running[task] -= 1
+            if not self._running[task]:
+                del self._running[task]
+
+
+def _slots(flight: Flight) -> dict[str, int]:
+    """Egress is bounded by its own meters, and by the sandbox's limit on descriptors."""
+    tool = flight.view.bundle.tools[flight.proposal.action]
+    return flight.view.authority.slots if tool.meter == "calls" else {}

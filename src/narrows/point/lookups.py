@@ -1,0 +1,61 @@
+"""I3: targets that the kernel finds out for itself, by calls that the bundle fixes."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Literal, TypeAlias
+
+from msgspec import structs
+
+from narrows.contract.canonical import Json, Object, digest, select
+from narrows.contract.kinds import Place
+from narrows.contract.manifest import UNDECLARED, Errand
+from narrows.contract.prepare import Prepared, target
+from narrows.contract.refusal import Refused
+from narrows.point.tenancy import View
+from narrows.wire.upstream import Reply
+
+Run: TypeAlias = Callable[[str, Object, Literal["fixed", "free"]], Awaitable[Reply]]
+
+
+async def look_up(
+    run: Run, view: View, action: str, call: Prepared, place: Place
+) -> tuple[Prepared, dict[str, str]]:
+    """Adds implicit targets, and marks those that the grant's lookups yield."""
+    declared = view.bundle.tools[action].arguments
+    targets, relied_on = list(call.targets), {}
+
+    for name, argument in declared.items():
+        if argument.lookup:
+            values = await _values(run, argument.lookup, call.arguments)
+            targets += [target(name, argument, raw, place) for raw in values if raw != ""]
+            relied_on[f"${name}"] = digest("lookup", values)  # I4: an approval binds to them too
+
+    yielded: dict[str, list[Json]] = {}
+    for name, source in view.authority.grant.sources(action):
+        kind, _, lookup = source.partition(":")
+        if kind != "lookup" or not any(each.argument == name for each in targets):
+            continue
+        if lookup not in yielded:
+            yielded[lookup] = await _values(run, view.bundle.lookups[lookup], None)
+        found = set()
+        for raw in yielded[lookup]:
+            with suppress(Refused):  # what is no target of this kind endorses nothing
+                found.add(target(name, declared.get(name, UNDECLARED), raw, place).parts)
+        targets = [
+            structs.replace(each, sources=each.sources | {source})
+            if each.argument == name and each.parts in found
+            else each
+            for each in targets
+        ]
+    return Prepared(call.arguments, tuple(targets), call.content), relied_on
+
+
+async def _values(run: Run, errand: Errand, arguments: Object | None) -> list[Json]:
+    filled = errand.arguments if arguments is None else errand.filled(args=arguments)
+    reply = await run(errand.action, filled, "fixed" if filled == errand.arguments else "free")
+    step = errand.field.partition(".")[0]
+    items = list(select(reply.data, ""))
+    # A result of another shape is not an empty list.
+    if reply.failed or (step and not all(isinstance(i, dict) and step in ("*", *i) for i in items)):
+        raise Refused("lookup.failed", f"The kernel's own call to {errand.action} failed.")
+    return list(select(reply.data, errand.field))

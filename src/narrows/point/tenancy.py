@@ -1,0 +1,68 @@
+"""What a point knows of one tenant without asking: the lease, the bundle, each task's authority."""
+
+from msgspec import Struct
+
+from narrows.contract.decide import needs_broker
+from narrows.contract.lease import Health, Lease, require_health, require_unrevoked
+from narrows.contract.refusal import Refused
+from narrows.contract.task import Authority, Task
+from narrows.contract.trusted import TrustedBundle
+from narrows.wire.bundles import Bundles
+from narrows.wire.clock import Clock
+from narrows.wire.keeper import LeaseKeeper
+from narrows.wire.roles import Broker
+
+_MAX_VIEWS = 20_000
+
+
+class View(Struct, frozen=True):
+    """What one task may do now. It is replaced when the bundle is."""
+
+    bundle: TrustedBundle
+    authority: Authority
+    until: float
+    _visits: dict[str, bool] = {}
+    _lookups: dict[str, bool] = {}
+
+    def looks_up(self, action: str) -> bool:
+        if action not in self._lookups:
+            implicit = any(a.lookup for a in self.bundle.tools[action].arguments.values())
+            self._lookups[action] = implicit or bool(self.authority.grant.sources(action))
+        return self._lookups[action]
+
+    def needs_broker(self, action: str) -> bool:
+        if action not in self._visits:
+            self._visits[action] = needs_broker(self.bundle, self.authority.grant, action)
+        return self._visits[action]
+
+
+class Tenancy:
+    def __init__(self, keeper: LeaseKeeper, broker: Broker, bundles: Bundles, clock: Clock) -> None:
+        self.keeper, self._broker, self._bundles, self._clock = keeper, broker, bundles, clock
+        self._views: dict[str, View] = {}
+
+    async def lease(self) -> Lease:
+        """One that is good for R0 at least."""
+        if self.keeper.health() != Health.HEALTHY and not self.keeper.just_tried():
+            await self.keeper.renew()
+        if self.keeper.lease is None or self.keeper.health() not in (Health.HEALTHY, Health.GRACE):
+            raise self.keeper.trouble or Refused("kernel.lease_expired", "The lease has run out.")
+        return self.keeper.lease
+
+    def admit(self, names: tuple[str, ...]) -> None:
+        """I5: raises if the lease in hand no longer covers a call that depends on `names`."""
+        require_health(self.keeper.health(), "R0")
+        require_unrevoked(self.keeper.lease.denied if self.keeper.lease else frozenset(), names)
+
+    async def view(self, task: Task) -> View:
+        lease, now = await self.lease(), self._clock.steady()
+        view = self._views.get(task.id)
+        if view is None or view.bundle.version < lease.bundle or now >= view.until:
+            authority = await self._broker.authority(task)
+            if authority.bundle < lease.bundle:
+                raise Refused("lease.rollback", "The broker answers from an older bundle.")
+            bundle = await self._bundles.version(task.tenant, authority.bundle)
+            if len(self._views) > _MAX_VIEWS:
+                self._views.clear()
+            view = self._views[task.id] = View(bundle, authority, now + lease.timing.token)
+        return view

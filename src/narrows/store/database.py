@@ -1,0 +1,49 @@
+"""What the roles need from a database. One set of SQL, with `$1` for a parameter, serves all."""
+
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
+from importlib.resources import files
+from typing import Any, Protocol, TypeAlias
+
+from narrows.contract.refusal import Refused
+
+Row: TypeAlias = Any  # a tuple of columns
+Parameter: TypeAlias = str | int | float | None
+
+
+class Queries(Protocol):
+    async def all(self, sql: str, *parameters: Parameter) -> list[Row]: ...
+
+    async def one(self, sql: str, *parameters: Parameter) -> Row | None: ...
+
+
+class Store(Queries, Protocol):
+    """Outside a transaction, each statement commits by itself."""
+
+    def transaction(self, *, durable: bool = False) -> AbstractAsyncContextManager[Queries]:
+        """Await nothing but its queries inside. A `durable` one is on the disk when it ends."""
+
+    async def close(self) -> None: ...
+
+
+def unavailable(error: Exception) -> Refused:
+    return Refused(
+        "store.unavailable",
+        f"The kernel cannot use its store: {error}.",
+        "Free some disk space, or restore the store from a backup.",
+    )
+
+
+def marks(count: int, *, after: int = 0) -> str:
+    """Parameters for an `IN (...)`."""
+    return ", ".join(f"${after + n + 1}" for n in range(count))
+
+
+def missing_migrations(applied: set[str]) -> Iterator[tuple[str, str]]:
+    known = {each.name: each for each in (files(__package__) / "migrations").iterdir()}
+    if newer := sorted(applied - known.keys()):
+        raise Refused(
+            "store.newer", f"A newer narrows wrote this store ({newer[0]}).", "Upgrade narrows."
+        )
+    for name in sorted(known.keys() - applied):
+        yield name, known[name].read_text()

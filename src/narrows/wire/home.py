@@ -1,0 +1,26 @@
+"""Where the local kernel keeps its state and listens. Every command imports this: keep it light."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+SOCKET = "kernel.sock"
+
+
+def home() -> str:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.realpath(os.environ.get("NARROWS_HOME") or os.path.join(state, "narrows"))
+
+
+@contextmanager
+def short_address(path: str) -> Iterator[str]:
+    """A Unix socket's address holds about 100 bytes, and a folder's path may be longer."""
+    if sys.platform != "linux":
+        yield path
+        return
+    folder = os.open(os.path.dirname(path), os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+    finally:
+        os.close(folder)

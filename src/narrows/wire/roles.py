@@ -1,0 +1,117 @@
+"""What a point asks of the broker, and what both ask of control. Every value can be sent."""
+
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from narrows.contract.canonical import Json, Object
+from narrows.contract.decide import Decision
+from narrows.contract.lease import Health
+from narrows.contract.prepare import Prepared
+from narrows.contract.request import RequestHash
+from narrows.contract.task import Authority, Task
+from narrows.wire.keeper import LeaseIssuer
+from narrows.wire.upstream import Reply
+
+HANDLE = "narrows-handle-"  # then 32 hexadecimal digits
+
+
+class Origin(Struct, frozen=True):
+    """Where the value behind a handle came from."""
+
+    decision: str
+    action: str
+    field: str
+    earlier: tuple["Origin", ...] = ()  # those of the arguments of that call
+
+
+class Hidden(Struct, frozen=True):
+    value: Json
+    origin: Origin
+
+
+class Proposal(Struct, frozen=True, kw_only=True):
+    task: Task
+    bundle: int  # the version that the point prepared it under
+    health: Health
+    action: str
+    call: Prepared
+    reservation: str
+    reserve: dict[str, int] = {}  # by meter: the most that the call can use
+    looked_up: dict[str, str] = {}  # a digest of each implicit target that the point found
+    origins: dict[str, Origin] = {}  # by argument, for those that came as handles
+    # The kernel's own call. Its arguments are all the bundle's and the server's ("fixed"), or
+    # some are the model's ("free").
+    errand: Literal["fixed", "free"] | None = None
+
+
+class Intent(Struct, frozen=True):
+    """The broker's note of an effect or an escalation, by which a repeat is recognised."""
+
+    task: str
+    key: str
+    id: str  # the reservation of the request
+
+
+class Ruling(Struct, frozen=True, kw_only=True):
+    decision: Decision
+    hash: RequestHash
+    intent: Intent | None = None
+    joined: bool = False  # the same effect is running or undelivered: `wait` for its reply
+    waitable: bool = False  # someone can still meet the needs of this escalation
+    artifact: str = ""
+    reserved: dict[str, int] = {}
+    classes: frozenset[str] = frozenset()  # those that the task held
+    gained: tuple[str, ...] = ()  # the classes that the task or a store now newly holds
+
+
+Status = Literal["done", "failed", "unsent", "unknown", "cut"]
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    proposal: Proposal
+    ruling: Ruling
+    decision: str  # its id in the log
+    status: Status
+    reply: Reply | None = None
+    deliverable: bool = True  # the caller is still there, and may still have it
+
+
+class Settled(Struct, frozen=True, kw_only=True):
+    replaced: Reply | None = None  # the reply with its hidden fields as handles
+    created: tuple[str, ...] = ()
+    broken: str = ""  # the field whose postcondition does not hold
+    gained: tuple[str, ...] = ()
+
+
+class Control(Protocol):
+    async def current(self, tenant: str) -> int:
+        """The version in force."""
+
+    async def bundle(self, tenant: str, version: int) -> str: ...
+
+    async def keys(self, tenant: str) -> list[Object]: ...
+
+
+class Broker(LeaseIssuer, Protocol):
+    async def authenticate(self, credential: str) -> Task: ...
+
+    async def authority(self, task: Task) -> Authority: ...
+
+    async def charge(self, task: Task, meter: str, amount: int) -> None: ...
+
+    async def expand(self, task: Task, handles: list[str]) -> dict[str, Hidden]: ...
+
+    async def authorize(self, proposal: Proposal) -> Ruling: ...
+
+    async def wait(self, intent: Intent, seconds: float) -> Reply | None:
+        """Returns when it is worth asking again; with the reply, if a joined effect has one."""
+
+    async def settle(self, outcome: Outcome) -> Settled: ...
+
+    async def delivered(self, intent: Intent, *, joined: bool) -> None:
+        """The caller has the reply, so the same call is from now on a new one."""
+
+    async def held(self, task: Task) -> frozenset[str]: ...
+
+    async def secret(self, tenant: str, name: str) -> str: ...
