@@ -8,6 +8,7 @@ from pathlib import Path
 from narrows.contract.refusal import Refused
 from narrows.sandbox.workspace import Workspace, recover, review
 from narrows.sandbox.workspace.held import Shelf
+from narrows.sandbox.workspace.tree import libc
 
 state = Path(sys.argv[1])
 opened = []
@@ -16,6 +17,11 @@ opened = []
 def start(folders, protected):
     opened.append(Workspace.open(map(Path, folders), state, protected=map(Path, protected)))
     return opened[-1].enter
+
+
+def forbid_watches():
+    """As when the user's inotify watches have run out."""
+    libc.inotify_add_watch = lambda *_: -1
 
 
 def settle():

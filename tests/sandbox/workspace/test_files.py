@@ -2,6 +2,7 @@ import os
 import random
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -164,6 +165,44 @@ def test_the_two_sides_writing_at_once_converge_and_keep_every_new_file(project,
         project.ask("settle")
     for writer in writers:
         writer.communicate()
-    assert project.box(LISTING) == project.host(LISTING)
+    listing = f"{LISTING} | grep -v narrows-"  # A move may have copied a file in transit.
+    deadline = time.monotonic() + 60
+    while project.box(listing) != project.host(listing) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert project.box(listing) == project.host(listing)
     project.close()
     assert project.host("cat k/*/* | wc -l; ls ../state/views") == "160"
+
+
+def test_more_changes_than_inotify_can_queue_all_cross(project):
+    flood = 'perl -e \'for (1..$ARGV[0]) {{ utime undef, undef, "a.txt", "src" }}\' {}'
+    flood = flood.format(project.host("cat /proc/sys/fs/inotify/max_queued_events"))
+    project.open().box("cat src/b.py")
+    at_once(project, f"{flood}; rm src/b.py; mkdir h; echo h | tee h/h > h/.env", "true")
+    project.owner.send_signal(signal.SIGSTOP)
+    project.host(flood)
+    project.unseen("mkdir s; echo s > s/s")
+    project.owner.send_signal(signal.SIGCONT)
+    assert project.box("ls -A h src") == "h:\nh\n\nsrc:"
+    assert project.host("cat s/s") == "s"
+
+
+def test_the_view_works_with_no_inotify_watches(project):
+    project.ask("forbid_watches")
+    project.open().box("cat a.txt src/b.py; echo s > s; git add s; git commit -qm s")
+    project.host("sed -i s/one/two/ a.txt; rm -r src; echo h >> s; git commit -qam h")
+    assert project.box("cat a.txt s; git status -s; git log --format=%s; echo t > s; ls") == (
+        "two\ns\nh\nh\ns\nfirst\na.txt\ns"
+    )
+    assert (project.host("cat s"), project.held()) == ("t", {})
+
+
+def test_odd_files_neither_block_a_sync_nor_carry_privilege(anyone):
+    anyone.open().box(
+        "mkfifo pipe; cp /bin/true tool; chmod 4755 tool; echo ok > ok;"
+        "mkdir -p $(seq -s/ 120); cd .git; rm index packed-refs; mkfifo index packed-refs"
+    )
+    anyone.close()
+    assert anyone.host("test ! -e pipe; stat -c %a tool; cat ok") == "755\nok"
+    anyone.open().close()
+    assert anyone.host("ls -d ../state/kept/*/layer/$(seq -s/ 120) | wc -l") == "1"

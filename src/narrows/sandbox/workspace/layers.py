@@ -16,11 +16,17 @@ class Layers:
         self.host, self.layer, self.view = host, layer, view
         self._remount = remount
         self.stale = True  # The overlay may remember names that the host has since changed.
+        self.doubtful = False  # A refresh spares the names that are in use at that moment.
 
     def refresh(self) -> None:
         if self.stale:
             self._remount()
-            self.stale = False
+            self.stale, self.doubtful = False, True
+
+    def refresh_again(self) -> None:
+        if self.doubtful:
+            self._remount()
+            self.doubtful = False
 
     def written(self, path: str) -> Stamp | None:
         """The sandbox's version of a path: None if it is gone, THROUGH if it is the host's."""

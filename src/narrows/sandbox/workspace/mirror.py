@@ -214,7 +214,7 @@ class Mirror:
                     host.put(path, content, mine, theirs)
                 elif mine:
                     self._make_folder(path)
-            except Changed:
+            except (Changed, FileNotFoundError):
                 raise
             except OSError as error:
                 if mine and error.errno in _IN_THE_WAY:

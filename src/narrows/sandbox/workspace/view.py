@@ -157,8 +157,13 @@ class View:
         in_git = self._repository.stuck if self._repository else self._orphaned
         return bool(self._mirror.stuck) or in_git
 
+    @property
+    def wants_retry(self) -> bool:
+        return self.stuck or self._layers.doubtful
+
     def sync(self, *, retry: bool = False, reviewed: bool = False) -> None:
         if retry:
+            self._layers.refresh_again()
             self._mirror.writes.paths |= self._mirror.stuck
         if reviewed:
             self._mirror.undo_discarded()

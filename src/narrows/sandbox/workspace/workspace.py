@@ -143,8 +143,9 @@ class Workspace:
             if stop.poll(max(_LULL, min(cost, _RETRY)) * 1000):  # Leave time for the sandbox.
                 return
             began = time.monotonic()
-            retry = began - retried >= _RETRY and any(view.stuck for view in self._views)
-            retried = began if retry else retried
+            wanted = any(view.wants_retry for view in self._views)
+            retry = wanted and began - retried >= _RETRY
+            retried = began if retry or not wanted else retried
             try:
                 self.sync(retry=retry)
             except Exception:  # Whatever the sandbox has left, the rest of its work must cross.
