@@ -224,7 +224,7 @@ class Intents:
             state,
             now + seconds,
             int(bool(previous and previous.repeat)),
-            pending and msgspec.json.encode(pending).decode(),
+            msgspec.json.encode(pending).decode() if pending else None,
             previous.intent.id if previous else "",
             now,
         ):

@@ -40,8 +40,7 @@ async def give_back(queries: Queries, task: str, amounts: Mapping[str, int]) -> 
 
 
 async def used(queries: Queries, task: str) -> dict[str, int]:
-    rows = await queries.all("SELECT meter, used FROM meters WHERE task = $1", task)
-    return {meter: amount for meter, amount in rows}
+    return dict(await queries.all("SELECT meter, used FROM meters WHERE task = $1", task))
 
 
 async def refill(queries: Queries, task: str, carved: Mapping[str, int]) -> None:

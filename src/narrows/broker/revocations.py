@@ -42,7 +42,8 @@ class Revocations:
 
     async def denied(self, tenant: str, now: float) -> frozenset[str]:
         rows = await self._store.all(
-            "SELECT name FROM revocations WHERE tenant IN ($1, '*') AND (shed IS NULL OR shed > $2)",
+            "SELECT name FROM revocations WHERE tenant IN ($1, '*')"
+            " AND (shed IS NULL OR shed > $2)",
             tenant,
             now,
         )

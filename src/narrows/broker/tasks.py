@@ -92,7 +92,8 @@ class Tasks:
 
     async def authenticate(self, credential: str) -> Task:
         row = await self._store.one(
-            f"SELECT {_COLUMNS} FROM tasks WHERE id = (SELECT task FROM credentials WHERE hash = $1)",
+            f"SELECT {_COLUMNS} FROM tasks"
+            " WHERE id = (SELECT task FROM credentials WHERE hash = $1)",
             digest("credential", credential),
         )
         if row is None:
@@ -213,7 +214,7 @@ class Tasks:
             task.root,
             share,
             msgspec.json.encode(task).decode(),
-            issued and msgspec.json.encode(issued).decode(),
+            msgspec.json.encode(issued).decode() if issued else None,
             self._clock.now(),
         )
 

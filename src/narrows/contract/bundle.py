@@ -11,6 +11,8 @@ from narrows.contract.lease import Timing
 from narrows.contract.manifest import Errand, Secret, Server, Stated, Tier, Tool
 from narrows.contract.request import Risk
 
+OPERATOR = "operator"  # the person at this machine, unless a task is started for another
+
 LayerName = Literal["platform", "regulatory", "tenant", "owner", "consent"]
 
 

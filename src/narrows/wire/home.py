@@ -5,7 +5,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+LOCK = "kernel.lock"  # held for as long as the kernel lives
 SOCKET = "kernel.sock"
+SANDBOX_SOCKET = f"/run/narrows/{SOCKET}"  # inside `narrows run`, bound to its task
 
 
 def home() -> str:

@@ -27,7 +27,7 @@ class LeaseKeeper:
 
     def __init__(self, issuer: LeaseIssuer, tenant: str, floor: Path | None, clock: Clock) -> None:
         self._issuer, self._tenant, self._floor, self._clock = issuer, tenant, floor, clock
-        self._highest = int(floor.read_text()) if floor and floor.exists() else 0
+        self.highest = int(floor.read_text()) if floor and floor.exists() else 0
         self._asked = self._failed = 0.0
         self._tampered = False
         self._one_at_a_time = asyncio.Lock()  # or a late answer could replace a newer one
@@ -74,13 +74,13 @@ class LeaseKeeper:
 
     def _accept(self, raw: str, keys: KeySet, nonce: str, asked: float) -> None:
         try:
-            lease = verify_lease(raw, keys, tenant=self._tenant, nonce=nonce, highest=self._highest)
-            if self._floor and lease.bundle > self._highest:
+            lease = verify_lease(raw, keys, tenant=self._tenant, nonce=nonce, highest=self.highest)
+            if self._floor and lease.bundle > self.highest:
                 write_durably(self._floor, str(lease.bundle).encode())
         except Refused as refusal:
             self._tampered, self.trouble = True, refusal
         except OSError as error:
             self.lease, self.trouble = None, Refused("store.unavailable", f"{error}.")
         else:
-            self.lease, self.keys, self._asked, self._highest = lease, keys, asked, lease.bundle
+            self.lease, self.keys, self._asked, self.highest = lease, keys, asked, lease.bundle
             self._tampered, self.trouble = False, None

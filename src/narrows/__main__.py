@@ -1,0 +1,3 @@
+from narrows.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""One module for each protocol of a server, whose `start(kernel)` gives its `Upstream`."""

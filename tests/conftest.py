@@ -1,0 +1,28 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from narrows.app.kernel import Kernel
+from tests.project import Project
+from tests.world import MovableClock, World
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A project folder and a NARROWS_HOME of its own, driven through the real command."""
+    project = Project(tmp_path)
+    yield project
+    project.narrows("shutdown", check=False)
+
+
+@pytest.fixture
+async def world(tmp_path):
+    """The real kernel in this process, with a clock to move and a server that notes its calls."""
+    (tmp_path / "home").mkdir()
+    (tmp_path / "project").mkdir()
+    async with Kernel(tmp_path / "home", MovableClock()) as kernel:
+        yield World(kernel, tmp_path / "project")
