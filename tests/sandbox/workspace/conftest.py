@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 NOBODY = 65534
+LIBRARIES = os.pathsep.join(p for p in sys.path if "site-packages" in p or p.endswith("src"))
 SYSTEM = (
     "--ro-bind /usr /usr --symlink usr/bin /bin --symlink usr/lib /lib --symlink usr/lib64 /lib64"
 )
@@ -76,8 +77,7 @@ class Project:
     def ask(self, *request):
         if self.owner is None:
             command = [self._python, "-B", Path(__file__).with_name("owner.py"), self.state]
-            path = os.pathsep.join(p for p in sys.path if "site-packages" in p or p.endswith("src"))
-            self.owner = self.spawn(command, {"PYTHONPATH": path})
+            self.owner = self.spawn(command, {"PYTHONPATH": LIBRARIES})
         print(json.dumps(request, default=str), file=self.owner.stdin, flush=True)
         answer, refusal = json.loads(self.owner.stdout.readline())
         if refusal:
@@ -104,6 +104,15 @@ class Project:
     def review(self, verb, name):
         in_git = name.startswith(("branch ", "tag ", "stash ", "refs/"))
         return self.ask("act", verb, name if in_git else self.folder / name)
+
+    def narrows(self, *words):
+        """The exit status and all that the command printed."""
+        main = "import sys; from narrows.cli.main import main; sys.exit(main())"
+        environment = {"PYTHONPATH": LIBRARIES, "NARROWS_HOME": str(self.top / "home")}
+        command = [self._python, "-BPc", main, *words]
+        process = self.spawn(command, environment, stderr=subprocess.STDOUT)
+        output, _ = process.communicate("")
+        return process.returncode, output
 
     def until(self, script):
         deadline = time.monotonic() + 60

@@ -75,8 +75,3 @@ class Shelf:
             if not isinstance(content, str):
                 with (copy / Path(path).name).open("wb") as file:
                     shutil.copyfileobj(content, file)
-
-
-def inert(text: str) -> str:
-    """Text that cannot steer a terminal, or pass for other text by way of unseen characters."""
-    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)

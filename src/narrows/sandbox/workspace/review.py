@@ -15,7 +15,7 @@ import msgspec
 
 from narrows.contract.refusal import Refused
 from narrows.sandbox.workspace.git import Git
-from narrows.sandbox.workspace.held import Held, Shelf, inert
+from narrows.sandbox.workspace.held import Held, Shelf
 from narrows.sandbox.workspace.refs import keeper
 from narrows.sandbox.workspace.tree import Stamp, Tree, has_content, is_folder
 
@@ -51,8 +51,8 @@ def pending(shelf: Shelf) -> list[Item]:
         name = group if in_git else os.path.join(folder, group)
         name = re.sub("^refs/tags/", "tag ", re.sub("^refs/heads/", "branch ", name))
         identity = hashlib.sha256(sides.encode()).hexdigest()[:12]
-        reason = inert(min(changes, key=lambda c: c.held.path != group).held.reason)
-        items.append(Item(identity, view, inert(name), reason, tuple(changes)))
+        reason = min(changes, key=lambda c: c.held.path != group).held.reason
+        items.append(Item(identity, view, name, reason, tuple(changes)))
     return items
 
 
@@ -64,11 +64,14 @@ def _on_host(held: Held) -> Stamp | None:
 
 
 def difference(shelf: Shelf, item: Item) -> Iterator[str]:
-    """What accepting would do, as lines that are safe to print."""
+    """What accepting would do, line by line. The text is the sandbox's: print it as such."""
     for change in item.changes:
         with shelf.open(change.record) as (held, content):
-            lines = _of_ref(held) if held.kind in _IN_GIT else _of_file(change, content)
-            yield from map(inert, lines)
+            try:
+                yield from _of_ref(held) if held.kind in _IN_GIT else _of_file(change, content)
+            except OSError as error:
+                reason = f"{item.name} cannot be shown: {error.strerror or error}."
+                raise Refused("review.failed", reason, "Discard it, or clear the cause.") from error
 
 
 def _of_ref(held: Held) -> list[str]:
@@ -122,7 +125,7 @@ def accept(shelf: Shelf, item: Item) -> list[str]:
         except OSError as error:
             raise Refused(
                 "review.failed",
-                f"{item.name} could not be accepted: {inert(error.strerror or str(error))}.",
+                f"{item.name} could not be accepted: {error.strerror or error}.",
                 "It is still held. Clear the cause, then run `narrows review` again.",
             ) from error
         _forget(shelf, change)
@@ -154,10 +157,10 @@ def _accept_ref(held: Held) -> list[str]:
         return []
     if now != held.old:
         if held.new is None or held.new.startswith("ref: "):
-            return [f"{inert(held.path)} has moved since, and stays as it is."]
+            return [f"{held.path} has moved since, and stays as it is."]
         beside = f"narrows/{held.new[:12]}"
         git("update-ref", f"refs/heads/{beside}", held.new)
-        return [f"{inert(held.path)} has moved since, so the commits are on the branch {beside}."]
+        return [f"{held.path} has moved since, so the commits are on the branch {beside}."]
     before = git.resolve("HEAD")
     git.move(held.path, now, held.new)
     after = git.resolve("HEAD")

@@ -15,7 +15,7 @@ from pathlib import Path
 from narrows.contract.refusal import Refused
 from narrows.sandbox.workspace.agreed import Agreed
 from narrows.sandbox.workspace.git import Git, learn_config
-from narrows.sandbox.workspace.held import Shelf, inert
+from narrows.sandbox.workspace.held import Shelf
 from narrows.sandbox.workspace.layers import Layers
 from narrows.sandbox.workspace.mirror import Mirror
 from narrows.sandbox.workspace.namespace import Namespace
@@ -135,7 +135,7 @@ class View:
                 if os.access(self._survey.folder / path, os.R_OK):
                     raise Refused(
                         "workspace.secret",
-                        f"The secret file {inert(path)} cannot be hidden: {error.strerror}.",
+                        f"The secret file {path} cannot be hidden: {error.strerror}.",
                         "Make its folder yours and writable, or move the file out of the project.",
                     ) from error
 

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Self
 
 from narrows.contract.refusal import Refused
-from narrows.sandbox.workspace.held import Shelf, inert
+from narrows.contract.visible import visible
+from narrows.sandbox.workspace.held import Shelf
 from narrows.sandbox.workspace.namespace import Namespace
 from narrows.sandbox.workspace.review import pending
 from narrows.sandbox.workspace.tree import Tree
@@ -87,7 +88,7 @@ class Workspace:
             if isinstance(error, OSError):
                 raise Refused(
                     "workspace.unavailable",
-                    f"The guarded view of a writable folder failed: {inert(str(error))}.",
+                    f"The guarded view of a writable folder failed: {error}.",
                     "Check that the folder and NARROWS_HOME are yours, and that the disk has room.",
                 ) from error
             raise
@@ -156,7 +157,7 @@ class Workspace:
     def held(self) -> list[str]:
         """The names of what these views have left for review, safe to print."""
         views = {view.home.name for view in self._views}
-        return [item.name for item in pending(self._shelf) if item.view in views]
+        return [visible(item.name) for item in pending(self._shelf) if item.view in views]
 
     def close(self) -> None:
         """Carry over what is left and remove the views. The sandboxes must have ended."""
@@ -245,13 +246,13 @@ def _outermost(folders: Iterable[Path], state: Path) -> list[Path]:
         if not folder.is_dir():
             raise Refused(
                 "workspace.folder",
-                f"{inert(str(folder))} is not a folder, so it cannot be made writable.",
+                f"{folder} is not a folder, so it cannot be made writable.",
                 "Create the folder, or correct `write` in narrows.toml.",
             )
         if state.is_relative_to(folder) or folder.is_relative_to(state):
             raise Refused(
                 "workspace.folder",
-                f"{inert(str(folder))} overlaps the state of narrows, so it cannot be writable.",
+                f"{folder} overlaps the state of narrows, so it cannot be writable.",
                 "Name a smaller folder in `write`, or move NARROWS_HOME.",
             )
         if not any(folder.is_relative_to(root) for root in roots):
