@@ -17,13 +17,12 @@ from narrows.contract.refusal import Refused
 from narrows.sandbox import mounts
 from narrows.sandbox.network import MODEL
 from narrows.sandbox.spec import INSIDE, PATH, Mount, Spec
+from narrows.wire.home import SANDBOX_SOCKET
 
 HOME = f"{INSIDE}/home"  # not at the real home's path, where a task could tamper with mount points
-SOCKET = f"{INSIDE}/kernel.sock"
 NARROWS = f"{INSIDE}/bin/narrows"
 BROWSER = f"{INSIDE}/bin/narrows-browser"
 
-PASSED = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "TZ", "USER", "LOGNAME", "SHELL")
 # Where programs on PATH keep the rest of themselves, and the variable that says so, if any.
 TOOLCHAINS = {
     ".pyenv": "PYENV_ROOT",
@@ -71,13 +70,11 @@ exec "$browser" --headless --no-sandbox --disable-gpu --no-first-run --log-level
 
 
 def furnish(
-    spec: Spec, home: Path, socket: Path, host: Mapping[str, str], writable: Sequence[str]
+    spec: Spec, home: Path | None, socket: Path, host: Mapping[str, str], writable: Sequence[Path]
 ) -> Spec:
-    """Add the private `home` and the task's `socket`. `host` is the operator's environment."""
-    _settle_in(home, spec)
+    """Add the private `home` and the task's `socket`. `host` is from the operator's shell."""
     search = [each for each in host.get("PATH", PATH).split(":") if os.path.isabs(each)]
-    env = {name: host[name] for name in PASSED if name in host}
-    env |= {"HOME": HOME, "PATH": ":".join([f"{INSIDE}/bin", *search])}
+    env = {**host, "HOME": HOME if home else "/tmp", "PATH": ":".join([f"{INSIDE}/bin", *search])}
     wanted = [*_own_code(), *_programs(search, spec.command[0])]
     for folder, variable in TOOLCHAINS.items():
         if (Path.home() / folder).is_dir():
@@ -101,8 +98,8 @@ def furnish(
         mounts=(
             *mounts.read_only(map(str, mounts.outermost(shown))),
             *spec.mounts,
-            Mount(str(home), HOME, writable=True, kernel_made=True),
-            Mount(str(socket), SOCKET, writable=True, kernel_made=True),
+            *([_settled(home, spec)] if home else []),
+            Mount(str(socket), SANDBOX_SOCKET, writable=True, kernel_made=True),
         ),
         files={
             **spec.files,
@@ -138,7 +135,7 @@ def _beside(folder: Path) -> Iterator[Path]:
         yield from (folder.with_name(name) for name in ("lib", "lib64", "libexec", "pyvenv.cfg"))
 
 
-def _settle_in(home: Path, spec: Spec) -> None:
+def _settled(home: Path, spec: Spec) -> Mount:
     """Once a task has had the home, nothing in it is opened or followed from outside."""
     if not home.exists():
         home.parent.mkdir(parents=True, exist_ok=True)
@@ -151,3 +148,4 @@ def _settle_in(home: Path, spec: Spec) -> None:
         if Path(mount.target).parent == Path.home():
             with contextlib.suppress(FileExistsError):
                 (home / Path(mount.target).name).symlink_to(mount.target)
+    return Mount(str(home), HOME, writable=True, kernel_made=True)

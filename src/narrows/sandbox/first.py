@@ -23,6 +23,7 @@ EXECUTE, WRITE_FILE, READ_FILE, READ_DIR, TRUNCATE = 1, 2, 4, 8, 1 << 14
 ON_FILES = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | 1 << 15 | 1 << 16
 RIGHTS_BY_VERSION = {2: 14, 3: 15, 5: 16, 9: 17}  # how many rights each version knows
 PR_SET_DUMPABLE = 4
+LAST_FD = 2**31 - 1
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -89,7 +90,7 @@ def become(command: list[str], env: dict[str, str], limits: dict[int, int], rule
         resource.setrlimit(kind, (limit, limit))
     if rules:
         call(RESTRICT_SELF, rules, 0)
-    os.closerange(3, 1 << 20)
+    os.closerange(3, LAST_FD)
     os.execvpe(command[0], command, env)
 
 
@@ -141,7 +142,7 @@ def main() -> None:
             os.write(2, f"narrows: cannot run {name!r} in the sandbox: {error.strerror}\n".encode())
             os._exit(127 if isinstance(error, FileNotFoundError) else 126)
     os.closerange(0, plan["kernel"])
-    os.closerange(plan["kernel"] + 1, 1 << 20)
+    os.closerange(plan["kernel"] + 1, LAST_FD)
     os._exit(supervise(child, kernel, plan["limits"].get(resource.RLIMIT_NPROC, sys.maxsize)))
 
 

@@ -1,8 +1,10 @@
 """The file system that a sandbox sees, as bubblewrap arguments."""
 
+import errno
 import functools
 import glob
 import os
+import stat
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -69,7 +71,8 @@ def writable(spec: Spec) -> list[str]:
     return ["/dev", *_scratch(), *(mount.target for mount in spec.mounts if mount.writable)]
 
 
-def arguments(spec: Spec) -> list[str]:
+def arguments(spec: Spec, passed: list[int]) -> list[str]:
+    """The descriptors that they name are added to `passed`."""
     mounts = dict.fromkeys((*_interpreter(), *spec.mounts))
     for source in ("/usr", *(mount.source for mount in mounts if not mount.kernel_made)):
         exposable(source, spec.state)
@@ -81,8 +84,28 @@ def arguments(spec: Spec) -> list[str]:
         found += ["--symlink", target, link]
     # Outer folders first, or they would cover the inner ones.
     for mount in sorted(mounts, key=lambda mount: len(Path(mount.target).parts)):
-        found += ["--bind" if mount.writable else "--ro-bind", mount.source, mount.target]
+        passed.append(_open(spec.root, mount.source))
+        found += ["--bind-fd" if mount.writable else "--ro-bind-fd", str(passed[-1]), mount.target]
     return found
+
+
+def _open(root: str, source: str) -> int:
+    """A task may have put a link where a granted folder was, so no link is followed."""
+    held = os.open(root, os.O_PATH)
+    try:
+        for name in Path(source).parts[1:]:
+            parent, held = held, os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=held)
+            os.close(parent)
+            if stat.S_ISLNK(os.fstat(held).st_mode):
+                raise OSError(errno.ELOOP, f"{name} is a link")
+    except OSError as error:
+        os.close(held)
+        raise Refused(
+            "sandbox.mount",
+            f"A sandbox cannot be given {source}: {error.strerror}.",
+            "Restore it, or correct `read` and `write` and run `narrows apply`.",
+        ) from None
+    return held
 
 
 def _scratch() -> tuple[str, ...]:

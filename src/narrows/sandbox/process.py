@@ -38,9 +38,9 @@ REMEDIES = {
     "uid map": NAMESPACES,
     "RTM_NEW": NAMESPACES,
     "mount proc": "Start the container with `--security-opt systempaths=unconfined`.",
-    "Unknown option": "Install bubblewrap 0.8 or later.",
+    "Unknown option": "Install bubblewrap 0.10 or later, or your distribution's patched one.",
     "Landlock": "Use Linux 5.19 or later, with `landlock` in the `lsm=` boot parameter.",
-    "": "Check that every folder in `read` and `write` exists.",
+    "": "See `narrows doctor`.",
 }
 
 
@@ -199,7 +199,11 @@ def _spawn(bwrap: str, spec: Spec, streams: Streams, kernel: int) -> subprocess.
             "cwd": spec.cwd,
             "ports": [(KERNEL_HOST, port) for port in spec.ports],
             "writable": mounts.writable(spec) if direct else [],
-            "limits": {resource.RLIMIT_CORE: 0, **(limits if direct else {})},
+            "limits": {
+                resource.RLIMIT_CORE: 0,
+                resource.RLIMIT_NOFILE: 1 << 16,
+                **(limits if direct else {}),
+            },
             "stderr": passed[0],
             "kernel": kernel,
         }
@@ -214,7 +218,7 @@ def _spawn(bwrap: str, spec: Spec, streams: Streams, kernel: int) -> subprocess.
             *("--uid", str(uid), "--gid", str(gid), "--cap-drop", "ALL"),
             *("--die-with-parent", "--as-pid-1", "--dir", spec.cwd),
             *(("--seccomp", descriptor(seccomp.program())) if direct else gvisor.PROC),
-            *mounts.arguments(spec),
+            *mounts.arguments(spec, passed),
         ]
         for path, data in files.items():
             command += ["--perms", "0555", "--file", descriptor(data), path]

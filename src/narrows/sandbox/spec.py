@@ -38,3 +38,4 @@ class Spec(Struct, frozen=True, kw_only=True):
     tier: Tier = "process"
     limits: Limits = Limits()
     enter: tuple[str, ...] = ()  # a command prefix that enters the namespace of the mounts' sources
+    root: str = "/"  # where the kernel finds the root folder of that namespace

@@ -1,12 +1,12 @@
 """A terminal of its own for a sandbox, which therefore never holds the user's."""
 
-import contextlib
 import fcntl
 import os
 import select
 import termios
+import threading
 import tty
-from collections.abc import Iterator
+from contextlib import suppress
 
 
 class Terminal:
@@ -15,15 +15,15 @@ class Terminal:
     def __init__(self) -> None:
         self._real = [fd for fd in (0, 1, 2) if os.isatty(fd)]
         self.streams = [0, 1, 2]  # for the sandbox
-        self._typed = b""
-        self._reading = 0 in self._real
+        self._thread: threading.Thread | None = None
         if self._real:
-            self._master, self._slave = os.openpty()
+            self._master, slave = os.openpty()
             os.set_blocking(self._master, False)
-            self.streams = [self._slave if fd in self._real else fd for fd in self.streams]
+            self.streams = [slave if fd in self._real else fd for fd in self.streams]
             self._screen = next((fd for fd in self._real if fd), 0)
             self._modes = termios.tcgetattr(self._real[0])
-            termios.tcsetattr(self._slave, termios.TCSANOW, self._modes)
+            termios.tcsetattr(slave, termios.TCSANOW, self._modes)
+            self._leave = os.eventfd(0)
             self.resize()
 
     def resize(self) -> None:
@@ -31,35 +31,39 @@ class Terminal:
             size = fcntl.ioctl(self._real[0], termios.TIOCGWINSZ, bytes(8))
             fcntl.ioctl(self._master, termios.TIOCSWINSZ, size)
 
-    @contextlib.contextmanager
-    def raw(self) -> Iterator[None]:
-        """Every key, Ctrl-C too, goes to the sandbox's terminal, which gives it its meaning."""
-        if not self._reading:
-            yield
-            return
-        tty.setraw(0, termios.TCSANOW)
-        try:
-            yield
-        finally:
-            # Unread input is dropped: it may be the answer to an escape sequence from the sandbox.
-            with contextlib.suppress(termios.error):
-                termios.tcsetattr(0, termios.TCSAFLUSH, self._modes)
+    def attach(self) -> None:
+        """Every key, Ctrl-C too, now goes to the sandbox's terminal, which gives it its meaning."""
+        if self._real and not self._thread:
+            if 0 in self._real:
+                tty.setraw(0, termios.TCSANOW)
+            self._thread = threading.Thread(target=self._relay, daemon=True)
+            self._thread.start()
 
-    def relay(self, until: int) -> None:
-        """Copy keys in and output out, until there is no output and `until` can be read."""
-        while self._real:
-            keys = [0] if self._reading and not self._typed else []
-            waiting = [self._master] if self._typed else []
-            readable, writable, _ = select.select([self._master, until, *keys], waiting, [])
-            if writable:
-                self._typed = self._typed[os.write(self._master, self._typed) :]
-            if 0 in readable:
-                self._typed = os.read(0, 4096)
-                self._reading = bool(self._typed)
-            if self._master in readable:
-                self._show(os.read(self._master, 1 << 16))
-            elif until in readable:
-                return
+    def detach(self) -> None:
+        """Show the rest of the output, and give the user's terminal back."""
+        if self._thread:
+            os.eventfd_write(self._leave, 1)
+            self._thread.join()
+            os.eventfd_read(self._leave)
+            self._thread = None
+            # Unread input is dropped: it may be the answer to an escape sequence from the sandbox.
+            with suppress(termios.error):
+                termios.tcsetattr(self._real[0], termios.TCSAFLUSH, self._modes)
+
+    def _relay(self) -> None:
+        typed, keyboard = b"", [0] if 0 in self._real else []
+        with suppress(OSError):  # the user's terminal has hung up
+            while True:
+                sources = [self._master, self._leave, *([] if typed else keyboard)]
+                readable, writable, _ = select.select(sources, [self._master] if typed else [], [])
+                if writable:
+                    typed = typed[os.write(self._master, typed) :]
+                if 0 in readable and not (typed := os.read(0, 4096)):
+                    keyboard = []
+                if self._master in readable:
+                    self._show(os.read(self._master, 1 << 16))
+                elif self._leave in readable:
+                    return
 
     def _show(self, output: bytes) -> None:
         while output:
