@@ -9,7 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from narrows.audit.record import GENESIS, Checkpoint, Record, chained
+from narrows.audit.record import GENESIS, REFUSED, Checkpoint, Record, chained
+from narrows.contract.signed import key_set, verify
 from narrows.store.database import Queries, Store
 from narrows.store.keyring import Keyring
 from narrows.wire.clock import Clock
@@ -32,7 +33,7 @@ class Log:
 
     def __init__(self, store: Store, keyring: Keyring, point: str, heads: Path, clock: Clock):
         self._store, self._keyring, self._point = store, keyring, point
-        self._heads, self._clock = heads, clock
+        self.heads, self._clock = heads, clock
         self._chains: dict[str, _Chain] = {}
         self._writing = asyncio.Lock()
         self._refusals: dict[Hashable, Record] = {}
@@ -107,6 +108,16 @@ class Log:
         seq, hash = await self._store.one(
             "SELECT seq, hash FROM log WHERE chain = $1 ORDER BY seq DESC LIMIT 1", id
         ) or (0, GENESIS)
+        # A shortened log must not be written on and signed anew as though it were whole.
+        head = self.heads / tenant / id
+        if head.exists():
+            keys = key_set(await self._keyring.public(tenant))
+            last, _ = verify(head.read_text(), "narrows-checkpoint+jws", keys, Checkpoint)
+            query = "SELECT hash FROM log WHERE chain = $1 AND seq = $2"
+            if await self._store.one(query, id, last.seq) != (last.hash,):
+                rename = "UPDATE chains SET point = id WHERE id = $1"  # it stays, as evidence
+                await self._store.one(rename, id)
+                return await self._open(tenant)
         self._chains[tenant] = _Chain(id, seq, hash, signed=seq)
         return self._chains[tenant]
 
@@ -122,7 +133,7 @@ class Log:
                 point.seq,
                 signed,
             )
-        write_durably(self._heads / tenant / chain.id, signed.encode())
+        write_durably(self.heads / tenant / chain.id, signed.encode())
         chain.signed = point.seq
 
 
@@ -133,6 +144,6 @@ async def _insert(queries: Queries, chain: str, seq: int, previous: str, record:
     await queries.one(
         "INSERT INTO log VALUES ($1, $2, $3, $4, $5)", chain, seq, record.task, hash, body.decode()
     )
-    for link in set(record.links):
+    for link in {*record.links, REFUSED} if record.refuses else set(record.links):
         await queries.one("INSERT INTO log_links VALUES ($1, $2, $3)", link, chain, seq)
     return hash

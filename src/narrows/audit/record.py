@@ -9,12 +9,13 @@ from narrows.contract.canonical import Object
 from narrows.contract.needs import Need
 
 GENESIS = "0" * 64
+REFUSED = "!refused"  # the link under which every refusal is indexed
 MAX_TARGETS = 50  # a record shows this many; the request's hash covers all
 MAX_TEXT = 2000
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):
-    """Targets are kept. Content, results and secrets never are."""
+    """Targets are kept. Results and secrets never are, nor content but the id of a hidden read."""
 
     id: str = ""  # "CHAIN-SEQUENCE"; the log sets this and the time
     time: float = 0
@@ -35,6 +36,10 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     cause: str = ""  # the decision that this is the outcome or the repeat of
     links: tuple[str, ...] = ()  # records that share a link are part of one story
     detail: Object = {}
+
+    @property
+    def refuses(self) -> bool:
+        return self.kind == "decision" and self.outcome != "allow"
 
 
 class Checkpoint(Struct, frozen=True, kw_only=True):

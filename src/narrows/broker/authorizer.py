@@ -49,17 +49,32 @@ class Authorizer:
 
     async def authorize(self, bundle: TrustedBundle, proposal: Proposal) -> Ruling:
         task, tool = proposal.task, bundle.tools[proposal.action]
-
-        # 1. I5: revocations are read from the store, whatever the point's lease says.
-        await self.revocations.require_none(task.tenant, (*task.names, *bundle.names(tool)))
         authority = await self.tasks.authority(bundle, task)
         await self.tasks.require_live(task, authority)
         if proposal.errand:
             authority = _for_errand(authority, proposal)
+        request, facts, decision, vouched = await self.consider(bundle, proposal, authority)
 
-        # 2. Decide on the facts that every call has.
-        vouched = await vouch(self.sources, bundle, authority.grant, proposal.action, proposal.call)
-        request = request_of(bundle, proposal, vouched.versions)
+        # An effect or an escalation may have been asked for before.
+        once = tool.risk == "R2" and not bundle.servers[tool.server].streams
+        if isinstance(decision, Deny):
+            return Ruling(decision=decision, hash=request.hash)
+        if isinstance(decision, Allow) and not once:
+            return await self._allow(bundle, proposal, request, facts, decision)
+        return await self._follow(bundle, proposal, request, facts, decision, vouched)
+
+    async def consider(
+        self, bundle: TrustedBundle, proposal: Proposal, authority: Authority
+    ) -> tuple[Request, Facts, Decision, Vouched]:
+        """Decides as for a call that has not been asked for before. Changes nothing."""
+        task, action, tool = proposal.task, proposal.action, bundle.tools[proposal.action]
+        # I5: revocations are read from the store, whatever the point's lease says.
+        await self.revocations.require_none(task.tenant, (*task.names, *bundle.names(tool)))
+        vouched = await vouch(self.sources, bundle, authority.grant, action, proposal.call)
+        relied_on = vouched.versions | proposal.looked_up
+        request = bundle.request(
+            task, action, vouched.call.arguments, proposal.reservation, relied_on
+        )
         facts = Facts(
             task=task,
             authority=authority,
@@ -71,21 +86,7 @@ class Authorizer:
         if isinstance(decision, Escalate):
             facts = await self._with_earlier_consent(tool, facts, decision)
             decision = decide(request, bundle, facts, self.clock.now())
-
-        # 3. An effect or an escalation may have been asked for before.
-        once = tool.risk == "R2" and not bundle.servers[tool.server].streams
-        if isinstance(decision, Deny):
-            return Ruling(decision=decision, hash=request.hash)
-        if isinstance(decision, Allow) and not once:
-            return await self._allow(bundle, proposal, request, facts, decision)
-        return await self._follow(bundle, proposal, request, facts, decision, vouched)
-
-    async def dry_run(self, bundle: TrustedBundle, proposal: Proposal, facts: Facts) -> Decision:
-        """Decides as `authorize` would for a first call, and changes nothing."""
-        grant = facts.authority.grant
-        vouched = await vouch(self.sources, bundle, grant, proposal.action, proposal.call)
-        request = request_of(bundle, proposal, vouched.versions)
-        return decide(request, bundle, structs.replace(facts, call=vouched.call), self.clock.now())
+        return request, facts, decision, vouched
 
     async def _with_earlier_consent(self, tool: Tool, facts: Facts, asked: Escalate) -> Facts:
         task, call = facts.task.id, facts.call
@@ -207,16 +208,6 @@ class Authorizer:
             classes=facts.classes,
             gained=gained,
         )
-
-
-def request_of(bundle: TrustedBundle, proposal: Proposal, records: dict[str, str]) -> Request:
-    return bundle.request(
-        proposal.task,
-        proposal.action,
-        proposal.call.arguments,
-        proposal.reservation,
-        records | proposal.looked_up,
-    )
 
 
 def _same(earlier: Entry, request: Request, asked: Escalate) -> bool:

@@ -2,6 +2,7 @@
 
 import secrets
 from collections import Counter
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -11,7 +12,7 @@ from narrows.broker import ledger
 from narrows.broker.labels import Labels
 from narrows.broker.revocations import Revocations
 from narrows.contract.bundle import Bundle, Sandbox
-from narrows.contract.canonical import digest
+from narrows.contract.canonical import Object, digest
 from narrows.contract.flow import UNKNOWN, stores
 from narrows.contract.grant import Asked, Grant, narrow
 from narrows.contract.lease import ended, require_unrevoked
@@ -105,7 +106,8 @@ class Tasks:
         if known is None or known.bundle != bundle.version:
             if len(self._authorities) > _MAX_REMEMBERED:
                 self._authorities.clear()
-            known = self._authorities[task.id] = await self._derive(bundle, task)
+            issued = (await self.get(task.tenant, task.id)).issued
+            known = self._authorities[task.id] = await self.derive(bundle, task, issued)
         return known
 
     async def require_live(self, task: Task, authority: Authority) -> float:
@@ -140,6 +142,26 @@ class Tasks:
             limit,
         )
         return [_entry(row) for row in rows]
+
+    async def describe(self, bundle: Bundle, entry: Entry) -> Object:
+        """For an operator. A task whose grant has left the bundle has no budget."""
+        task, budget = entry.task, None
+        with suppress(Refused):
+            budget = (await self.authority(bundle, task)).grant.budget
+        return {
+            "id": task.id,
+            "state": entry.state,
+            "shared": entry.shared,
+            "grant": task.grants[-1],
+            "agent": task.agent,
+            "principal": task.principal,
+            "parent": task.ancestors[-1] if task.ancestors else None,
+            "started": entry.started,
+            "expires": entry.renewed + (budget.seconds if budget else 0),
+            "budget": budget.meters() if budget else {},
+            "used": await ledger.used(self._store, task.id),
+            "classes": sorted(await self._labels.held(task)),
+        }
 
     async def family(self, task: Task) -> list[Entry]:
         """The task and its descendants, each before its parent."""
@@ -218,9 +240,8 @@ class Tasks:
             self._clock.now(),
         )
 
-    async def _derive(self, bundle: Bundle, task: Task) -> Authority:
+    async def derive(self, bundle: Bundle, task: Task, issued: Grant | None) -> Authority:
         """What it was issued ∩ what the bundle now says, so that a narrowing reaches it."""
-        issued = (await self.get(task.tenant, task.id)).issued
         grant = issued or _named(bundle, task.grants[0])
         for name in task.grants:
             grant = grant.intersect(_named(bundle, name))

@@ -25,4 +25,4 @@ def _plain(letter: str, exact: bool) -> bool:
     if letter.isascii() or exact:
         return letter.isascii() and letter.isprintable()
     selector = "VARIATION SELECTOR" in unicodedata.name(letter, "")
-    return letter.isprintable() and not selector and letter not in _UNSEEN and letter not in "⟨⟩"
+    return letter.isprintable() and not selector and letter not in _UNSEEN

@@ -2,6 +2,7 @@
 
 from narrows.audit.record import MAX_TARGETS, MAX_TEXT, Record
 from narrows.contract.decide import Allow, Deny, Escalate
+from narrows.contract.manifest import Tool
 from narrows.contract.needs import Need
 from narrows.contract.refusal import Escalated, Refused
 from narrows.contract.task import Task
@@ -24,7 +25,7 @@ def refused(task: Task, action: str, refusal: Refused) -> Record:
     )
 
 
-def decided(proposal: Proposal, ruling: Ruling) -> Record:
+def decided(proposal: Proposal, ruling: Ruling, tool: Tool) -> Record:
     task, decision = proposal.task, ruling.decision
     record = Record(
         tenant=task.tenant,
@@ -54,13 +55,27 @@ def decided(proposal: Proposal, ruling: Ruling) -> Record:
             record.detail["grant"] = task.grants[-1]
         case Escalate():
             record.outcome, record.code = "escalate", _code(decision.unmet)
+            record.reason = f"{'; '.join(dict.fromkeys(map(describe, decision.unmet[:5])))}."
             record.needs = tuple(
                 Need(need.kind, need.subject[:200], need.value[:MAX_TEXT])
                 for need in decision.unmet[:MAX_TARGETS]
             )
             record.links += (ruling.hash,)
             record.detail["grant"] = task.grants[-1]
-            record.detail["pending"] = ruling.intent and ruling.intent.id
+            if ruling.intent:
+                record.detail["pending"] = ruling.intent.id
+                record.links += (f"request:{ruling.intent.id}",)
+    if tool.risk == "R2":
+        record.links += tuple(f"uses:{text}" for _, kind, text in record.targets if kind == "id")
+    if tool.returns.hidden:  # what was read, such as a message's id, starts the story of a handle
+        record.detail["read"] = read = {
+            name: value
+            for name, value in proposal.call.arguments.items()
+            if name not in proposal.origins
+            and isinstance(value, str | int)
+            and len(str(value)) < 200
+        }
+        record.links += tuple(f"uses:{value}" for value in read.values())
     if ruling.gained:
         record.detail["gained"] = ruling.gained
     if proposal.errand or ruling.joined:

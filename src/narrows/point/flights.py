@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from narrows.contract.manifest import Tool
 from narrows.contract.refusal import Refused
 from narrows.point.tenancy import View
 from narrows.wire.roles import Proposal
@@ -18,6 +19,10 @@ class Flight:
     classes: frozenset[str] = frozenset()  # those that it was allowed with
     deadline: asyncio.Timeout | None = None  # set while it can be cut
     cut_by: Refused | None = None
+
+    @property
+    def tool(self) -> Tool:
+        return self.view.bundle.tools[self.proposal.action]
 
     def cut(self, why: Refused) -> None:
         if self.deadline and not self.deadline.expired() and not self.cut_by:
@@ -59,5 +64,4 @@ class Flights:
 
 def _slots(flight: Flight) -> dict[str, int]:
     """Egress is bounded by its own meters, and by the sandbox's limit on descriptors."""
-    tool = flight.view.bundle.tools[flight.proposal.action]
-    return flight.view.authority.slots if tool.meter == "calls" else {}
+    return flight.view.authority.slots if flight.tool.meter == "calls" else {}

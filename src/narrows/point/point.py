@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from narrows.audit.log import Log
 from narrows.audit.record import Record
+from narrows.contract.bundle import Bundle
 from narrows.contract.canonical import Object
 from narrows.contract.decide import Allow, Deny, Escalate, Facts, decide, not_granted
 from narrows.contract.kinds import Place
@@ -26,7 +27,7 @@ from narrows.point.tenancy import Tenancy, View
 from narrows.wire.bundles import Bundles
 from narrows.wire.clock import Clock
 from narrows.wire.keeper import LeaseKeeper
-from narrows.wire.roles import Broker, Intent, Outcome, Proposal, Ruling, Settled, Status
+from narrows.wire.roles import Broker, Intent, Origin, Outcome, Proposal, Ruling, Settled, Status
 from narrows.wire.upstream import Cleared, Forward, Reply, Unsent, Upstream
 
 logger = logging.getLogger(__name__)
@@ -129,16 +130,19 @@ class Point:
         errand: Literal["fixed", "free"] | None,
     ) -> Proposal:
         bundle = view.bundle
-        if action not in (bundle.tools if errand else view.authority.grant.permits):
-            raise not_granted(action)
-        tool = bundle.tools[action]
-        origins, looked_up = {}, {}  # type: ignore[var-annotated]
-        if not bundle.servers[tool.server].streams and not errand:
-            arguments, origins = await expand(self.broker, task, arguments)
-        bundle.check_schema(action, arguments)
-        place = place_of(view, action)
-        call = prepare(tool, arguments, place)
-        if not errand and view.looks_up(action):
+        granted = action in (bundle.tools if errand else view.authority.grant.permits)
+        origins: dict[str, Origin] = {}
+        looked_up: dict[str, str] = {}
+        try:
+            if (tool := bundle.tools.get(action)) is None:
+                raise not_granted(action)
+            if granted and not errand and not bundle.servers[tool.server].streams:
+                arguments, origins = await expand(self.broker, task, arguments)
+            bundle.check_schema(action, arguments)
+            call = prepare(tool, arguments, place := place_of(bundle, action))
+        except Refused as refusal:
+            raise refusal if granted else not_granted(action) from None
+        if granted and not errand and view.looks_up(action):
             call, looked_up = await look_up(partial(self.errand, task), view, action, call, place)
         return Proposal(
             task=task,
@@ -176,7 +180,7 @@ class Point:
     async def _hold(self, flight: Flight, ruling: Ruling, patience: float) -> Reply | None:
         """For a call that is not to be sent: raises, or waits until there is news of it."""
         proposal, decision = flight.proposal, ruling.decision
-        record = evidence.decided(proposal, ruling)
+        record = evidence.decided(proposal, ruling, flight.tool)
         sameness = (record.task, record.action, record.code, record.targets, ruling.intent)
         id = await self._log.write_refusal(record, sameness)
         if isinstance(decision, Deny) or ruling.intent is None:
@@ -198,7 +202,7 @@ class Point:
         proposal, bundle = flight.proposal, flight.view.bundle
         task, tool = proposal.task, bundle.tools[proposal.action]
         tenancy, returns = self.tenancy(task.tenant), tool.returns
-        record, reply = evidence.decided(proposal, ruling), None
+        record, reply = evidence.decided(proposal, ruling, tool), None
         status: Status = "unsent"
         flight.classes = ruling.classes
         try:
@@ -290,6 +294,7 @@ class Point:
             record.outcome, record.code = "violated", "result.postcondition"
         if settled.created:
             record.detail["created"] = settled.created
+            record.links = tuple(f"made:{text}" for text in settled.created)
         if decision.id:
             self._log.note(record)
         return settled, withheld
@@ -376,9 +381,8 @@ class Point:
         task.add_done_callback(self._background.discard)
 
 
-def place_of(view: View, action: str) -> Place:
+def place_of(bundle: Bundle, action: str) -> Place:
     """Only a local server shares this machine's folders and links."""
-    bundle = view.bundle
     if not bundle.servers[bundle.tools[action].server].command:
         return Place()
     return Place(bundle.folder, _HOME, os.path.realpath)

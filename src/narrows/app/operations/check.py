@@ -1,0 +1,54 @@
+"""A dry run: the same preparation and the same decision, with no charge, record or effect."""
+
+from narrows.app.door import Visit, operation
+from narrows.contract.bundle import OPERATOR
+from narrows.contract.canonical import Object, parse
+from narrows.contract.decide import not_granted
+from narrows.contract.lease import Health
+from narrows.contract.prepare import prepare
+from narrows.contract.refusal import Refused
+from narrows.contract.task import Task
+from narrows.point import evidence
+from narrows.point.point import place_of
+from narrows.wire.roles import Proposal, Ruling
+
+
+@operation
+async def call(
+    visit: Visit, tool: str, arguments: str, grant: str, task_id: str | None, principal: str | None
+) -> Object:
+    broker, bundle = visit.kernel.broker, await visit.kernel.bundles.current(visit.tenant)
+    if not isinstance(given := parse(arguments.encode(errors="surrogatepass")), dict):
+        raise Refused("request.malformed", "The arguments are not a JSON object.")
+    if task_id:
+        task = (await broker.tasks.get(visit.tenant, task_id)).task
+        authority = await broker.authority(task)
+    else:
+        who = principal or OPERATOR
+        task = Task(id="", tenant=visit.tenant, agent="local", principal=who, grants=(grant,))
+        authority = await broker.tasks.derive(bundle, task, None)
+    action = next((name for name, each in bundle.tools.items() if each.listed == tool), tool)
+    try:
+        if task_id:
+            await broker.tasks.require_live(task, authority)
+        if action not in authority.grant.permits:
+            raise not_granted(action)
+        manifest = bundle.tools[action]
+        bundle.check_schema(action, given)
+        proposal = Proposal(
+            task=task,
+            bundle=bundle.version,
+            health=Health.HEALTHY,
+            action=action,
+            call=prepare(manifest, given, place_of(bundle, action)),
+            reservation="",
+        )
+        if any(argument.lookup for argument in manifest.arguments.values()):
+            reason = f"{action} has an implicit target, which only a real call looks up."
+            raise Refused("check.lookup", reason)
+        request, _, decision, _ = await broker.authorizer.consider(bundle, proposal, authority)
+        record = evidence.decided(proposal, Ruling(decision=decision, hash=request.hash), manifest)
+    except Refused as refusal:
+        record = evidence.refused(task, action, refusal)
+    shown = ("outcome", "action", "risk", "code", "reason", "targets", "needs")
+    return {name: getattr(record, name) for name in shown}
