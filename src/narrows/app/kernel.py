@@ -111,7 +111,7 @@ class Kernel:
                     await asyncio.sleep(_FLUSH_SECONDS)
                     await self.log.flush()
                 await self.log.checkpoint()
-                await self.broker.revocations.shed(self.clock.now())
+                await self.broker.tidy()
             except (Refused, OSError) as error:
                 logger.warning("upkeep failed: %s", error)
                 await asyncio.sleep(_CHECKPOINT_SECONDS)

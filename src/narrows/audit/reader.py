@@ -34,7 +34,8 @@ async def search(
     wanted = msgspec.json.encode(text).decode()[1:-1].lower()
     window = _WINDOW if text or (task and refused) else limit + 1
     rows: list[tuple[Record, bool]] = []
-    cursors, horizon = {}, 0.0
+    cursors: dict[str, int] = {}
+    horizon = 0.0
     for chain in await chains(queries, tenant):
         if end := cursors.setdefault(chain, ends.get(chain, 0) if ends else 2**62):
             bodies = await _newest(queries, chain, end, task, refused, window)

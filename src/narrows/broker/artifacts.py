@@ -1,5 +1,7 @@
 """Signs the artifact of an allowed call, and lets an R2 one be redeemed once."""
 
+from collections.abc import Awaitable, Callable
+
 from narrows.broker.revocations import Revocations
 from narrows.contract.artifact import Actor, Artifact, Detail
 from narrows.contract.decide import Allow
@@ -17,7 +19,7 @@ class Artifacts:
     def __init__(self, store: Store, keyring: Keyring, revocations: Revocations, clock: Clock):
         self._store, self._keyring = store, keyring
         self._revocations, self._clock = revocations, clock
-        self.issuer = "narrows"  # the kernel's URL, once it listens on one
+        self.issuer: Callable[[], Awaitable[str]] | None = None  # gives the kernel's URL
 
     async def issue(
         self,
@@ -43,7 +45,7 @@ class Artifacts:
             attestations=attestations,
         )
         artifact = Artifact(
-            iss=self.issuer,
+            iss=await self.issuer() if self.issuer else "narrows",
             aud=request.audience,
             sub=request.principal,
             client_id=request.actor,

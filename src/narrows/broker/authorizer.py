@@ -158,7 +158,13 @@ class Authorizer:
         people = await self.enrolled(request.tenant) if self.enrolled else set()
         hopeless = unmet(decision.unmet, people, bundle, request, facts.call)
         waitable = all(need.kind == "attest" for need in hopeless)
-        return Ruling(decision=decision, hash=request.hash, intent=intent, waitable=waitable)
+        return Ruling(
+            decision=decision,
+            hash=request.hash,
+            intent=intent,
+            waitable=waitable,
+            heard=len(said.approvals) + len(said.attestations),
+        )
 
     async def _allow(
         self,

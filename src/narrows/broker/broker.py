@@ -3,10 +3,11 @@
 from collections.abc import Awaitable, Callable
 
 from cryptography.fernet import Fernet
+from msgspec import structs
 
 from narrows.audit.log import Log
 from narrows.audit.record import Record
-from narrows.broker import ledger
+from narrows.broker import ledger, words
 from narrows.broker.artifacts import Artifacts
 from narrows.broker.authorizer import Authorizer
 from narrows.broker.handles import Handles
@@ -17,6 +18,7 @@ from narrows.broker.revocations import Revocations
 from narrows.broker.secrets import Secrets
 from narrows.broker.settlement import Settlement
 from narrows.broker.tasks import State, Tasks
+from narrows.contract.bundle import Sandbox
 from narrows.contract.canonical import Json, Object
 from narrows.contract.lease import Lease, Revocable, Timing
 from narrows.contract.refusal import Refused
@@ -27,6 +29,8 @@ from narrows.wire.bundles import Bundles
 from narrows.wire.clock import Clock
 from narrows.wire.roles import Hidden, Intent, Outcome, Proposal, Ruling, Settled
 from narrows.wire.upstream import Reply
+
+_DAY = 86_400  # how far back a clock may be set without an artifact counting twice
 
 
 class Broker:
@@ -82,13 +86,18 @@ class Broker:
             raise Refused("bundle.changed", "The config has just changed.", "Send the call again.")
         return await self.authorizer.authorize(bundle, proposal)
 
-    async def wait(self, intent: Intent, seconds: float) -> Reply | None:
-        if (reply := await self.intents.reply(intent)) is None:
+    async def wait(self, intent: Intent, heard: int, seconds: float) -> Reply | None:
+        """It also looks each second, as news may have come early, or to another broker."""
+        deadline = self.clock.steady() + seconds
+        while (reply := await self.intents.reply(intent)) is None:
             entry = await self.intents.find(intent.task, intent.key)
-            if entry and entry.intent == intent and entry.state in ("pending", "running"):
-                left = entry.expires - self.clock.now()
-                await self.intents.changed(intent.id, min(seconds, left))
-                reply = await self.intents.reply(intent)
+            if not entry or entry.intent != intent or entry.state not in ("pending", "running"):
+                break
+            left = min(deadline - self.clock.steady(), entry.expires - self.clock.now())
+            if left <= 0 or await words.count(self.store, intent) != heard:
+                break
+            if await self.intents.changed(intent.id, min(left, 1)) and entry.state == "pending":
+                break
         return reply
 
     async def settle(self, outcome: Outcome) -> Settled:
@@ -104,13 +113,29 @@ class Broker:
     async def secret(self, tenant: str, name: str) -> str:
         return await self.secrets.get(tenant, name)
 
+    async def tidy(self) -> None:
+        """Forgets what has expired."""
+        await self.revocations.shed(now := self.clock.now())
+        await self.store.one("DELETE FROM redeemed WHERE expires < $1", now - _DAY)
+
     # What an operator asks.
 
     async def start(
-        self, tenant: str, grant: str, agent: str, principal: str, *, sandboxed: bool = False
+        self,
+        tenant: str,
+        grant: str,
+        agent: str,
+        principal: str,
+        *,
+        sandboxed: bool = False,
+        home: str = "",
     ) -> Task:
+        """A sandbox's `home` outlasts its task, so labels stay on it as on a writable mount."""
         bundle = await self.bundles.current(tenant)
-        task = await self.tasks.start(bundle, grant, agent, principal, sandboxed=sandboxed)
+        sandbox = bundle.sandboxes.get(grant, Sandbox()) if sandboxed else Sandbox()
+        if home:
+            sandbox = structs.replace(sandbox, write=(*sandbox.write, home))
+        task = await self.tasks.start(bundle, grant, agent, principal, sandbox)
         await self.event(
             tenant, "task.start", task.id, grant=grant, agent=agent, principal=principal
         )

@@ -5,7 +5,6 @@ Every change of state is one guarded statement, so of two that race, one loses.
 """
 
 import asyncio
-from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -183,13 +182,13 @@ class Intents:
             "UPDATE intents SET state = 'unknown', repeat = 1 WHERE state = 'running'"
         )
 
-    async def changed(self, id: str, seconds: float) -> None:
+    async def changed(self, id: str, seconds: float) -> bool:
         waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         waiters = self._waiters.setdefault(id, set())
         waiters.add(waiter)
         try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(waiter, seconds)
+            await asyncio.wait([waiter], timeout=seconds)
+            return waiter.done()
         finally:
             waiters.discard(waiter)
             if not waiters:

@@ -43,9 +43,8 @@ class Tasks:
         self._authorities: dict[str, Authority] = {}
 
     async def start(
-        self, bundle: Bundle, grant: str, agent: str, principal: str, *, sandboxed: bool = False
+        self, bundle: Bundle, grant: str, agent: str, principal: str, sandbox: Sandbox
     ) -> Task:
-        sandbox = bundle.sandboxes.get(grant, Sandbox()) if sandboxed else Sandbox()
         task = await self._new(bundle, grant, agent, principal, sandbox)
         await self._insert(self._store, task, bundle.grants[grant], share=None)
         await self._labels.spread(task, sandbox.classes | await self._labels.on(task.reads))

@@ -8,6 +8,7 @@ from narrows.contract.needs import Approval, Attestation, Need
 from narrows.contract.refusal import Refused
 from narrows.contract.signed import key_set, verify
 from narrows.store.database import Queries
+from narrows.wire.roles import Intent
 
 
 class Words(Struct, frozen=True):
@@ -34,6 +35,15 @@ def verify_attestation(bundle: Bundle, verifier: str, signed: str) -> Attestatio
     if attestation.verifier != verifier:
         raise Refused("attestation.invalid", f"The attestation is not in the name of {verifier}.")
     return attestation
+
+
+async def count(queries: Queries, intent: Intent) -> int:
+    row = await queries.one(
+        "SELECT (SELECT count(*) FROM approvals WHERE intent = $1)"
+        " + (SELECT count(*) FROM attestations WHERE intent = $1)",
+        intent.id,
+    )
+    return int(row[0]) if row else 0
 
 
 async def standing(queries: Queries, task: str, needs: tuple[Need, ...]) -> dict[Need, str]:

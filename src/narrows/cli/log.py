@@ -14,7 +14,7 @@ def add_log(parser: ArgumentParser) -> None:
     parser.add_argument("--task", default="", metavar="ID")
     parser.add_argument("--refused", action="store_true", help="only denials and escalations")
     parser.add_argument("--search", default="", metavar="TEXT")
-    parser.add_argument("-n", "--limit", type=int, default=100, help="the newest N (default 100)")
+    parser.add_argument("-n", "--limit", type=int, default=1000, help="the newest N (1000)")
     parser.add_argument("--suggest", action="store_true", help="turn refusals into config lines")
     add_json(parser)
     parser.set_defaults(run=_log)

@@ -32,6 +32,7 @@ COMMANDS = {
     "explain": ("log", "Tell the story of one decision"),
     "check": ("check", "Decide a call without making it"),
     "secret": ("secret", "Set, list or remove upstream credentials"),
+    "resource": ("resource", "Give your own API a credential for checking artifacts"),
     "status": ("status", "Show the kernel's state"),
     "shutdown": ("status", "End the local kernel"),
     "hook": ("hook", "Answer a coding agent's pre-tool hook"),

@@ -37,6 +37,9 @@ def _revoke(options: Namespace) -> None:
         raise Refused("revoke.kind", "Only a task can be revoked as compromised.")
     revoked = ask(options.config, "revoke.add", kind=kind, id=id)
     report(options, revoked, f"Revoked the {kind} {revoked['id']}.")
+    for each in ask(options.config, "revoke.undo", id=id) if options.compromised else ():
+        state = "Undone" if each["state"] == "undone" else f"For a person ({each['state']})"
+        report(options, each, f"{state}: {each['action']}, {each['effect']}. {each['detail']}")
 
 
 def _stop(options: Namespace) -> None:

@@ -77,6 +77,42 @@ class Approvals(Stated, frozen=True):
     webhook_secret: Secret | None = None
 
 
+class Credential(Stated, frozen=True):
+    """Headers that the egress proxy adds, so that no sandbox holds them."""
+
+    url: Constraint
+    headers: dict[str, str | Secret]
+    grants: frozenset[str] = frozenset()  # for the agents of these
+    servers: frozenset[str] = frozenset()
+
+
+class Network(Stated, frozen=True):
+    private: tuple[str, ...] = ()  # the ranges, beside public ones, that the dialer may reach
+    credentials: tuple[Credential, ...] = ()
+
+
+class Price(Stated, frozen=True):
+    """In millionths of a minor unit, for a million tokens."""
+
+    currency: str
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+
+
+class Model(Stated, frozen=True):
+    """The provider's address is that of the server "model"."""
+
+    secret: str = ""
+    max_tokens: int = 128_000  # of one answer
+    default_tokens: int = 16_384  # where a request states no maximum
+    context_tokens: int = 200_000  # reserved for input whose size a request does not show
+    prices: dict[str, Price] = {}  # by model, or "*"
+    extract: str = ""  # the model behind `narrows.extract`
+    api: Literal["openai", "anthropic"] = "openai"  # and the API that it is asked in
+
+
 class Bundle(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     format: Literal[1] = 1
     tenant: str
@@ -97,5 +133,7 @@ class Bundle(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     records: dict[str, Records] = {}
     verifiers: dict[str, Verifier] = {}
     tiers: dict[Risk, Tier] = {}  # the least confinement for a local server's calls
+    network: Network = field(default_factory=Network)
+    model: Model = field(default_factory=Model)
     approvals: Approvals = field(default_factory=Approvals)
     timing: Timing = field(default_factory=Timing)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from narrows.contract.canonical import Json, Object
-from narrows.contract.constraint import admits, touches
+from narrows.contract.constraint import touches
 from narrows.contract.flow import stores, uncleared
 from narrows.contract.grant import Grant, Permit, Rules
 from narrows.contract.kinds import Value
@@ -103,6 +103,8 @@ def _decide(request: Request, bundle: TrustedBundle, facts: Facts, now: float) -
     tool = bundle.tools[action]
     if _touched(grant.deny, action, tool, call):
         raise Refused("grant.deny", f"The grant denies this call to {action}.")
+    if bundle.servers[tool.server].protocol == "egress":
+        permits = _naming_all(permits, call)
 
     # 3. I3: targets, amounts and destinations, under the permit that asks for least.
     needs, permit = min(
@@ -131,6 +133,14 @@ def _decide(request: Request, bundle: TrustedBundle, facts: Facts, now: float) -
     return _weigh(needs, request, bundle, facts, now) if needs else Allow(risk)
 
 
+def _naming_all(permits: tuple[Permit, ...], call: Prepared) -> tuple[Permit, ...]:
+    """Programs try hosts unasked, so nobody is called to approve one that no rule names."""
+    if found := tuple(p for p in permits if all(map(p.names, call.targets))):
+        return found
+    remedy = "The operator can add one to `network` and run `narrows apply`."
+    raise Refused("grant.network", "No network rule allows this.", remedy)
+
+
 def _needs(permit: Permit, bundle: TrustedBundle, action: str, facts: Facts) -> Iterator[Need]:
     tool, call = bundle.tools[action], facts.call
 
@@ -144,7 +154,7 @@ def _needs(permit: Permit, bundle: TrustedBundle, action: str, facts: Facts) -> 
         if not kept:
             yield Need("approve", action, name)
     for target in call.targets:
-        if admits(permit.targets.get(target.argument, ()), target):
+        if permit.names(target):
             continue
         if target.kind == "money":  # I2: only someone who holds the amount can grant it
             yield Need("approve", action, target.argument)

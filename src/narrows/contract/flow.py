@@ -29,9 +29,7 @@ def uncleared(
         if to_server and tool.server not in cleared.servers:
             yield Need("declassify", name, f"server:{tool.server}")
         for target in outside:
-            named = action in cleared.actions and admits(
-                permit.targets.get(target.argument, ()), target
-            )
+            named = action in cleared.actions and permit.names(target)
             if not (named or admits(cleared.targets.get(target.kind, ()), target)):
                 yield Need("declassify", name, destination(target))
 

@@ -8,6 +8,7 @@ from msgspec import Struct, field, structs
 
 from narrows.contract import constraint
 from narrows.contract.constraint import ANYTHING, Constraint
+from narrows.contract.kinds import Value
 from narrows.contract.refusal import Refused
 
 Limits: TypeAlias = dict[str, Constraint]  # by argument; one that is left out is not limited
@@ -18,6 +19,9 @@ class Permit(Struct, frozen=True, omit_defaults=True):
     targets: dict[str, Constraint] = {}  # I3: a target that is left out is not endorsed
     limits: Limits = {}
     asks: bool = False
+
+    def names(self, target: Value) -> bool:
+        return constraint.admits(self.targets.get(target.argument, ()), target)
 
     def within(self, other: "Permit") -> bool:
         return (

@@ -90,7 +90,9 @@ def escalated(proposal: Proposal, ruling: Ruling, needs: tuple[Need, ...], link:
     id = ruling.intent.id if ruling.intent else ""
     where = f"at {link} or " if link else ""
     remedy = f"A person can approve it {where}with `narrows approve {id}`; then send it again."
-    if not ruling.waitable:
+    if all(need.kind == "attest" for need in needs):
+        remedy = "Send it again in a while."
+    elif not ruling.waitable:
         remedy = (
             f"Nobody who could approve it (request {id}) is enrolled. The operator can run"
             " `narrows enrol`, or widen the grant: see `narrows log --suggest`."

@@ -19,6 +19,7 @@ class Flight:
     classes: frozenset[str] = frozenset()  # those that it was allowed with
     deadline: asyncio.Timeout | None = None  # set while it can be cut
     cut_by: Refused | None = None
+    failure: Refused | None = None  # why it has no reply
 
     @property
     def tool(self) -> Tool:

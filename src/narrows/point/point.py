@@ -108,7 +108,8 @@ class Point:
     async def refuse(self, task: Task, action: str, refusal: Refused) -> Refused:
         """Charges for, and records, a request that an adapter could not even read."""
         try:
-            await self.broker.charge(task, "calls", 1)
+            tool = (await self.view(task)).bundle.tools.get(action)
+            await self.broker.charge(task, tool.meter if tool else "calls", 1)
         except Refused:
             return await self._record(task, action, refusal, paid=False)
         return await self._record(task, action, refusal, paid=True)
@@ -191,7 +192,9 @@ class Point:
             refusal = evidence.escalated(proposal, ruling, decision.unmet, link)
             refusal.id = id
             raise refusal
-        reply = await self.broker.wait(ruling.intent, float("inf") if ruling.joined else patience)
+        if ruling.joined:
+            patience = flight.view.bundle.servers[flight.tool.server].timeout_seconds
+        reply = await self.broker.wait(ruling.intent, ruling.heard, patience)
         if reply:
             self._after_reply(ruling.intent, joined=True)
         return reply
@@ -220,6 +223,7 @@ class Point:
                 tool=tool,
                 arguments=proposal.call.arguments,
                 targets=proposal.call.targets,
+                expanded=frozenset(proposal.origins),
                 artifact=ruling.artifact,
                 wants_data=bool(
                     proposal.errand
@@ -234,7 +238,7 @@ class Point:
             status = "failed" if reply.failed else "done"
         except Refused as refusal:
             status = "unsent" if isinstance(refusal, Unsent) else "cut" if flight.cut_by else status
-            refusal.id = record.id
+            refusal.id, flight.failure = record.id, refusal
             raise
         finally:
             # 7. Settle, whatever happened.
@@ -265,6 +269,7 @@ class Point:
             task=decision.task,
             action=decision.action,
             outcome=status,
+            code=flight.failure.code if flight.failure else "",
             cause=decision.id,
         )
         try:

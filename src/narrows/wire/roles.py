@@ -59,6 +59,7 @@ class Ruling(Struct, frozen=True, kw_only=True):
     intent: Intent | None = None
     joined: bool = False  # the same effect is running or undelivered: `wait` for its reply
     waitable: bool = False  # someone can still meet the needs of this escalation
+    heard: int = 0  # how many approvals and attestations it weighed
     artifact: str = ""
     reserved: dict[str, int] = {}
     classes: frozenset[str] = frozenset()  # those that the task held
@@ -104,7 +105,7 @@ class Broker(LeaseIssuer, Protocol):
 
     async def authorize(self, proposal: Proposal) -> Ruling: ...
 
-    async def wait(self, intent: Intent, seconds: float) -> Reply | None:
+    async def wait(self, intent: Intent, heard: int, seconds: float) -> Reply | None:
         """Returns when it is worth asking again; with the reply, if a joined effect has one."""
 
     async def settle(self, outcome: Outcome) -> Settled: ...

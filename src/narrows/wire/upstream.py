@@ -23,6 +23,7 @@ class Cleared(Struct, frozen=True, kw_only=True):
     tool: Tool
     arguments: Object  # send these, and nothing that the caller wrote
     targets: tuple[Value, ...]
+    expanded: frozenset[str] = frozenset()  # the arguments that held handles
     artifact: str = ""
     wants_data: bool = False  # the kernel will read `Reply.data`
 

@@ -31,6 +31,13 @@ async def add(visit: Visit, kind: Revocable, id: str) -> Object:
 
 
 @operation
+async def undo(visit: Visit, id: str) -> object:
+    from narrows.app.undo import undo
+
+    return await undo(visit.kernel, visit.tenant, id)
+
+
+@operation
 async def lift(visit: Visit, kind: Revocable, id: str) -> None:
     broker = visit.kernel.broker
     if kind not in ("grant", "agent", "server"):
