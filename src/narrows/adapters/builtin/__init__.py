@@ -1,0 +1,1 @@
+"""The tools of the server "narrows", which the kernel carries out itself."""

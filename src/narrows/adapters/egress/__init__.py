@@ -1,0 +1,1 @@
+"""The egress proxy: a sandbox's only way to the network."""

@@ -1,0 +1,1 @@
+"""The model proxy: the OpenAI and Anthropic APIs, metered, with a key that no agent holds."""

@@ -1,0 +1,78 @@
+"""I6: what a model call may use, and what its provider says that it did use."""
+
+from msgspec import Struct
+
+from narrows.adapters.model.apis import Family
+from narrows.adapters.model.question import Question
+from narrows.contract.bundle import Model, Price
+from narrows.contract.canonical import Json, Object
+from narrows.contract.grant import Budget
+from narrows.contract.refusal import Refused
+
+
+class Tokens(Struct, frozen=True):
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    def meters(self, price: Price | None) -> dict[str, int]:
+        """Money is rounded up to a whole minor unit, so many small calls are not free."""
+        counts = {name: getattr(self, name) for name in self.__struct_fields__}
+        meters = {"tokens": sum(counts.values())}
+        if price:
+            cost = sum(count * getattr(price, name) for name, count in counts.items())
+            meters[f"spend:{price.currency}"] = -(-cost // 10**12)
+        return meters
+
+
+def price_of(model: str, settings: Model, budget: Budget) -> Price | None:
+    """None if it is free, or if it has no price and the task no limit on money."""
+    price = settings.prices.get(model) or settings.prices.get("*")
+    if price is None and budget.spend is not None:
+        raise Refused(
+            "model.unpriced",
+            f"The task's budget limits spend, and the model {model:.120} has no price.",
+            'The operator can add one under [model.prices]; "*" stands for any model.',
+        )
+    return price if price and (price.input or price.output) else None
+
+
+def most(question: Question, price: Price | None) -> dict[str, int]:
+    kinds = ["input", "cache_read"]
+    if question.api.family == "anthropic" and b'"cache_control"' in question.body:
+        kinds.append("cache_write")
+    dearest = max(kinds, key=lambda kind: getattr(price, kind, 0))
+    return Tokens(output=question.most_output, **{dearest: question.most_input}).meters(price)
+
+
+class Tally:
+    """Follows a reply, or the events of a stream."""
+
+    def __init__(self, family: Family) -> None:
+        self._family, self._final = family, False
+        self._usage: Object = {}
+
+    def note(self, event: Json) -> None:
+        if not isinstance(event, dict):
+            return
+        for holder in (event, event.get("message"), event.get("response")):
+            if isinstance(holder, dict) and isinstance(usage := holder.get("usage"), dict):
+                self._usage |= {name: n for name, n in usage.items() if type(n) is int and n >= 0}
+                details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
+                if isinstance(details, dict) and type(details.get("cached_tokens")) is int:
+                    self._usage["cached_tokens"] = max(details["cached_tokens"], 0)
+                self._final = event.get("type") != "message_start"
+
+    def tokens(self) -> Tokens | None:
+        """None if the provider did not say. Then the whole reservation counts as used."""
+        usage = self._usage
+        asked = usage.get("input_tokens", usage.get("prompt_tokens"))
+        answered = usage.get("output_tokens", usage.get("completion_tokens"))
+        if not self._final or asked is None or answered is None:
+            return None
+        if self._family == "anthropic":
+            read, written = (usage.get(f"cache_{n}_input_tokens", 0) for n in ("read", "creation"))
+            return Tokens(asked, answered, read, written)
+        cached = min(usage.get("cached_tokens", 0), asked)
+        return Tokens(asked - cached, answered, cached)
