@@ -8,6 +8,7 @@ from narrows.adapters.mcp import jsonrpc, revisions
 from narrows.adapters.mcp.jsonrpc import Json, Result, RpcError, field
 from narrows.adapters.mcp.peer import Asker, Call, Channel, Lost, NotSent, Peer, answer
 from narrows.adapters.mcp.revisions import HANDSHAKES, STATELESS
+from narrows.wire.upstream import Unsent
 
 _PATIENCE_SECONDS = 3.0
 _MAX_PAGES = 1000
@@ -73,6 +74,7 @@ class Connection:
         finally:
             for task in attempts:
                 task.cancel()
+            await asyncio.gather(*attempts, return_exceptions=True)
         self._stateless = revision == STATELESS
         self.capabilities = field(greeting, "capabilities", Json, {})
         self.instructions = field(greeting, "instructions", str, "")
@@ -112,7 +114,7 @@ class Connection:
         """
         if not self._stateless:
             return await self._peer.finish(self._peer.start(method, params, asker, headers))
-        params = params | {"_meta": _envelope(asker)}
+        params = params | {"_meta": params.get("_meta", {}) | _envelope(asker)}
         result = await self._peer.finish(self._peer.start(method, params, asker, headers))
         for _ in range(_MAX_ROUNDS):
             if field(result, "resultType", str, "complete") == "complete":
@@ -121,8 +123,8 @@ class Connection:
             retry = params | await _inputs(result, asker)
             try:
                 result = await self._peer.finish(self._peer.start(method, retry, asker, headers))
-            except NotSent as why:
-                raise Lost(str(why)) from None  # an earlier round was
+            except (NotSent, Unsent):
+                raise Lost("it could not be reached again with the answers") from None
         raise Lost("it kept asking for input and never gave a result")
 
     async def listed(self, kind: str, headers: Mapping[str, str] | None = None) -> list[Json]:

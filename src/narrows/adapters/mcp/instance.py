@@ -27,10 +27,13 @@ Offers = dict[str, dict[str, Json]]  # by kind of list, then by `key_of`
 
 @dataclass(frozen=True)
 class Reach:
-    """The ways to a server. The last two take a bundle and the server's name."""
+    """The ways to a server. The last two take a bundle and the server's name.
+
+    `dial` makes a new session on the guarded dialer. Whoever calls it closes it.
+    """
 
     launcher: Launcher
-    http: Callable[[Bundle, str], "aiohttp.ClientSession"]
+    dial: Callable[[Bundle, str], "aiohttp.ClientSession"]
     headers: Callable[[Bundle, str], Awaitable[Mapping[str, str]]]
 
 
@@ -124,9 +127,9 @@ class Instance:
 
             attach = partial(
                 RemoteChannel,
-                http=reach.http(bundle, name),
                 url=bundle.servers[name].url,
                 headers=await reach.headers(bundle, name),
+                http=reach.dial(bundle, name),
                 tools={t.name: t.definition for t in bundle.tools.values() if t.server == name},
             )
         self._opened = Connection(attach, self._notified, self._on_end)

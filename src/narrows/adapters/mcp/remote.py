@@ -66,10 +66,11 @@ class RemoteChannel:
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
-        if "Mcp-Session-Id" in self._headers:
-            with contextlib.suppress(aiohttp.ClientError, OSError, Refused):
-                async with asyncio.timeout(2), await self._open("DELETE", {}):
-                    pass
+        async with self._http:
+            if "Mcp-Session-Id" in self._headers:
+                with contextlib.suppress(aiohttp.ClientError, OSError, Refused):
+                    async with asyncio.timeout(2), await self._open("DELETE", {}):
+                        pass
 
     def _errand(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -115,10 +116,8 @@ class RemoteChannel:
         await self._after_handshake()
         try:
             await self._post(message, call)
-        except (NotSent, Lost) as error:
+        except (NotSent, Lost, Refused) as error:  # the dialer's refusals pass as they are
             self._peer.fail(call, error)
-        except Refused as refused:
-            self._peer.fail(call, NotSent(refused.reason))
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
             self._peer.fail(call, NotSent("it cannot be reached"))
         except (aiohttp.ClientError, OSError):

@@ -145,9 +145,8 @@ class Servers:
         connection, name, arguments = instance.connection, cleared.tool.name, cleared.arguments
         headers = None
         if not cleared.server.command:  # read afresh, so that a rotated secret takes effect
-            headers = dict(await self._reach.headers(cleared.bundle, slot.name))
-            if cleared.artifact:
-                headers["Authorization"] = f"Bearer {cleared.artifact}"
+            headers = await self._reach.headers(cleared.bundle, slot.name)
+        proof = {"_meta": {"narrows/artifact": cleared.artifact}} if cleared.artifact else {}
         match name:
             case "resources/list":
                 listed = await connection.listed("resources", headers)
@@ -157,10 +156,10 @@ class Servers:
                 slot.watchers.setdefault(arguments["uri"], set()).add(watcher)
                 return {}
             case "resources/read" | "prompts/get" | "completion/complete":
-                return await connection.request(name, arguments, asker, headers)
+                return await connection.request(name, arguments | proof, asker, headers)
         if is_method(name):
             raise Unsent("request.method", f"{name} only has a meaning on an MCP connection.")
-        call = {"name": name, "arguments": arguments}
+        call = {"name": name, "arguments": arguments, **proof}
         return await connection.request("tools/call", call, asker, headers)
 
     def _open(self, task: Task, bundle: Bundle, name: str) -> Slot:
