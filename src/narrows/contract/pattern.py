@@ -36,7 +36,7 @@ class Pattern(Struct, frozen=True, omit_defaults=True):
         return self.tail is None and all(isinstance(part, str) for part in self.head)
 
     def matches(self, kind: str, parts: Sequence[str], *, dots: bool = False) -> bool:
-        """Unless `dots`, a path that starts with a dot is matched only by a part that does."""
+        """Unless `dots`, no bare wildcard matches a path's root, or a name with a leading dot."""
         shape = self._stretch(len(parts))
         if kind != self.kind or shape is None:
             return False
@@ -87,7 +87,7 @@ def _fits(want: Part, part: str, dots: bool) -> bool:
     return (
         part.startswith(want.prefix)
         and part.endswith(want.suffix, len(want.prefix))
-        and (dots or bool(want.prefix) or not part.startswith("."))
+        and (dots or bool(want.prefix) or not part.startswith((".", "/")))
     )
 
 
