@@ -69,7 +69,7 @@ def permits(bundle: Bundle, grant: str) -> dict[str, tuple[Permit, ...]]:
         own = [{**check(rule), "asked": ANYTHING} for rule in bundle.servers[name].network]
         kinds = {a.kind for tool in tools if tool.server == name for a in tool.arguments.values()}
         if "url" in kinds:  # `asked`: a call that it is serving names this origin
-            own.append({"method": ANYTHING, "url": ANYTHING, "asked": _one_of("true")})
+            own.append({"method": _one_of(*METHODS), "url": ANYTHING, "asked": _one_of("true")})
         servers += [{**targets, "server": _one_of(name)} for targets in own]
     found = {"network.request": agent, "network.server": servers}
     return {action: tuple(map(Permit, each)) for action, each in found.items() if each}
