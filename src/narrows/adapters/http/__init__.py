@@ -1,0 +1,1 @@
+"""Plain HTTP APIs as servers."""

@@ -1,0 +1,115 @@
+"""What a resource asks of the kernel. Its credential names its tenant and its audience."""
+
+import secrets
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from msgspec import Struct
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from narrows.app.kernel import Kernel
+from narrows.app.web import Web
+from narrows.contract.artifact import Artifact
+from narrows.contract.canonical import Object, digest
+from narrows.contract.refusal import Refused
+from narrows.contract.signed import key_set, verify
+from narrows.resource.asgi import read_body
+from narrows.resource.guard import MAX_ARTIFACT
+from narrows.resource.line import API, CREDENTIAL
+from narrows.resource.routes import answer, bearer
+
+
+class _Resource(Struct, frozen=True):
+    tenant: str
+    audience: str
+
+
+class _Asked(Struct, frozen=True):
+    nonce: str = ""
+    artifact: str = ""
+
+
+async def issuer(kernel: Kernel) -> str:
+    """The kernel's URL, once it answers resources there."""
+    return await kernel.part(mounted).start()
+
+
+async def enrol(kernel: Kernel, tenant: str, audience: str) -> str:
+    """A new credential. Earlier ones still work, so that replicas can change over."""
+    credential = f"{CREDENTIAL}{tenant}_{secrets.token_hex(32)}"
+    async with kernel.store.transaction(durable=True) as queries:
+        await queries.one(
+            "INSERT INTO resources VALUES ($1, $2, $3)",
+            digest("resource", credential),
+            tenant,
+            audience,
+        )
+    await kernel.broker.event(tenant, "resource.add", audience=audience)
+    return credential
+
+
+async def dismiss(kernel: Kernel, tenant: str, audience: str) -> int:
+    async with kernel.store.transaction(durable=True) as queries:
+        gone = await queries.all(
+            "DELETE FROM resources WHERE tenant = $1 AND audience = $2 RETURNING hash",
+            tenant,
+            audience,
+        )
+    await kernel.broker.event(tenant, "resource.remove", audience=audience)
+    return len(gone)
+
+
+def mounted(kernel: Kernel) -> Web:
+    def route(name: str, serve: Callable[[Kernel, _Resource, _Asked], Awaitable[Object]]) -> Route:
+        async def endpoint(request: Request) -> JSONResponse:
+            try:
+                resource = await _authenticate(kernel, request)
+                return JSONResponse(await serve(kernel, resource, await _read(request)))
+            except Refused as refusal:
+                said = {"code": refusal.code, "reason": refusal.reason, "remedy": refusal.remedy}
+                return JSONResponse(said, *answer(refusal))
+
+        return Route(f"{API}/{name}", endpoint, methods=["POST"])
+
+    web = kernel.part(Web)
+    web.mount(route("lease", _lease), route("keys", _keys), route("redeem", _redeem))
+    return web
+
+
+async def _authenticate(kernel: Kernel, request: Request) -> _Resource:
+    credential = bearer(request.headers.get("authorization")) or ""
+    row = await kernel.store.one(
+        "SELECT tenant, audience FROM resources WHERE hash = $1", digest("resource", credential)
+    )
+    if row is None:
+        reason = "The kernel does not know this resource's credential."
+        raise Refused("credential.invalid", reason, "Get one with `narrows resource add SERVER`.")
+    return _Resource(*row)
+
+
+async def _read(request: Request) -> _Asked:
+    try:
+        return msgspec.json.decode(await read_body(request, 2 * MAX_ARTIFACT), type=_Asked)
+    except msgspec.DecodeError as error:
+        raise Refused("request.malformed", f"The body is not valid: {error}.") from None
+
+
+async def _lease(kernel: Kernel, resource: _Resource, asked: _Asked) -> Object:
+    return {"lease": await kernel.broker.lease(resource.tenant, asked.nonce)}
+
+
+async def _keys(kernel: Kernel, resource: _Resource, asked: _Asked) -> Object:
+    bundle = await kernel.bundles.current(resource.tenant)
+    verifiers = {name: verifier.key for name, verifier in bundle.verifiers.items()}
+    return {"keys": await kernel.broker.keys(resource.tenant), "verifiers": verifiers}
+
+
+async def _redeem(kernel: Kernel, resource: _Resource, asked: _Asked) -> Object:
+    keys = key_set(await kernel.broker.keys(resource.tenant))
+    if verify(asked.artifact, "at+jwt", keys, Artifact)[0].aud != resource.audience:
+        raise Refused("artifact.audience", "This credential is for another resource.")
+    bundle = await kernel.bundles.current(resource.tenant)
+    await kernel.broker.artifacts.redeem(resource.tenant, asked.artifact, bundle.timing.skew)
+    return {"redeemed": True}

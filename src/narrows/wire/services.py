@@ -1,0 +1,96 @@
+"""One bounded exchange with an HTTP service that the bundle names, sent at most once."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from narrows.contract.bundle import Bundle, Records, Verifier
+from narrows.contract.manifest import Server
+from narrows.contract.refusal import Refused
+from narrows.wire.upstream import Unsent
+
+if TYPE_CHECKING:
+    import aiohttp
+
+
+class Answer(Struct, frozen=True):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class Services:
+    def __init__(self, secret: Callable[[str, str], Awaitable[str]]) -> None:
+        self.secret = secret  # by tenant and name
+        self._sessions: dict[tuple[str, ...], aiohttp.ClientSession] = {}
+
+    async def send(
+        self,
+        bundle: Bundle,
+        service: Server | Records | Verifier,
+        method: str,
+        url: str,
+        body: bytes | None = None,
+        *,
+        artifact: str = "",
+        limit: int = 2**20,
+        seconds: float | None = 10,
+    ) -> Answer:
+        """`url` is already encoded. Raises `Unsent` only if the service saw nothing."""
+        import aiohttp  # slow to import
+        from yarl import URL
+
+        from narrows.wire.dialer import CONNECT_SECONDS, unreachable
+
+        target, received = URL(url, encoded=True), bytearray()
+        headers = {"Accept": "application/json"} | await self._headers(bundle, service)
+        if body is not None:
+            headers.setdefault("Content-Type", "application/json")
+        if artifact:
+            headers["Authorization"] = f"Bearer {artifact}"
+        timeout = aiohttp.ClientTimeout(total=seconds, connect=CONNECT_SECONDS)
+        try:
+            async with self._session(bundle, service.url).request(
+                method, target, data=body, headers=headers, timeout=timeout, allow_redirects=False
+            ) as reply:
+                async for chunk in reply.content.iter_any():
+                    received += chunk
+                    if len(received) > limit:
+                        reason = f"{target.host} answered with over {limit >> 20} MiB."
+                        raise Refused("server.too_large", reason)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise unreachable(target.host or "", getattr(error, "os_error", error)) from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            reason = f"{target.host} gave no whole answer ({type(error).__name__})."
+            raise Refused("server.failed", reason) from None
+        return Answer(reply.status, reply.headers, bytes(received))
+
+    async def close(self) -> None:
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
+
+    async def _headers(
+        self, bundle: Bundle, service: Server | Records | Verifier
+    ) -> dict[str, str]:
+        headers = {}
+        for name, stated in service.headers.items():
+            if not isinstance(value := stated, str):
+                try:
+                    value = value.prefix + await self.secret(bundle.tenant, value.secret)
+                except Refused as refusal:
+                    raise Unsent(refusal.code, refusal.reason, refusal.remedy) from None
+            if not value.isprintable():
+                raise Unsent("config.header", f"The header {name} holds a control character.")
+            headers[name.title()] = value
+        return headers
+
+    def _session(self, bundle: Bundle, url: str) -> "aiohttp.ClientSession":
+        from narrows.wire.dialer import Dialer
+
+        private = bundle.network.private
+        if (key := (url, *private)) not in self._sessions:
+            self._sessions[key] = Dialer(url, private=private).session()
+            # I4: aiohttp would send a PUT or DELETE again if the connection dropped.
+            self._sessions[key]._retry_connection = False
+        return self._sessions[key]
