@@ -25,6 +25,7 @@ def ask_name() -> Elicit[Person]:
 class Remote:
     def __init__(self):
         self.requests, self.events, self.instead = [], [], None
+        self.breaks_listens = False
         server = MCPServer("remote", instructions="Be brief.")
 
         @server.tool()
@@ -53,6 +54,9 @@ class Remote:
         if scope["type"] == "http":
             headers = {name.decode(): value.decode() for name, value in scope["headers"]}
             self.requests.append({"verb": scope["method"], "path": scope["path"], **headers})
+            if self.breaks_listens and headers.get("mcp-method") == "subscriptions/listen":
+                self.breaks_listens = False
+                return await Response(media_type="text/event-stream")(scope, receive, send)
             if self.instead:
                 return await self.instead(scope, receive, send)
         return await self._app(scope, receive, send)
@@ -108,6 +112,18 @@ async def test_a_session_is_opened_again_when_forgotten_and_ended_when_done(rig,
     await client.hang_up()
     ended = {"verb": "DELETE", "mcp-session-id": session}.items()
     await until(lambda: any(ended <= each.items() for each in remote.requests))
+
+
+async def test_a_stream_of_changes_that_breaks_is_opened_again(rig, remote, monkeypatch):
+    monkeypatch.setattr("narrows.adapters.mcp.connection._RELISTEN_SECONDS", 0.01)
+    remote.breaks_listens = True
+    remote.requests.clear()
+    await (await rig.client(NEW)).call("echo")
+
+    def count(method):
+        return [each.get("mcp-method") for each in remote.requests].count(method)
+
+    await until(lambda: count("subscriptions/listen") > 1 and count("tools/list") > 1)
 
 
 async def test_a_redirect_is_not_followed(rig, remote):

@@ -76,6 +76,17 @@ async def test_a_definition_that_changes_is_held_back_until_it_is_pinned_again(r
     assert text(await client.call("echo", "hi")) == "hi"
 
 
+async def test_a_change_that_is_not_announced_is_found_at_the_next_listing(rig):
+    server = await rig.fixture()
+    await rig.apply()
+    client = await rig.client()
+    await client.call("pid")
+    server.signal("poisoned")
+    assert (await client.tools())["echo"]["description"] == "The echo tool."
+    assert decision(await client.call("echo"))["code"] == "server.changed"
+    assert server.called() == ["pid"]
+
+
 async def test_a_definition_that_changed_before_the_start_is_never_called(rig):
     server = await rig.fixture()
     await rig.apply()

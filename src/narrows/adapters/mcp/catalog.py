@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from narrows.adapters.mcp import revisions
 from narrows.adapters.mcp.jsonrpc import Json
-from narrows.contract.manifest import Tool
+from narrows.contract.manifest import Server, Tool
 from narrows.point.tenancy import View
 
 HeldBack = Callable[[str, str, Json], bool]  # by server, kind of list and pinned definition
@@ -40,7 +40,7 @@ class Catalog:
         callable_ = {
             (tool.server, tool.name): action
             for action, tool in bundle.tools.items()
-            if not (bundle.servers[tool.server].streams or revisions.is_method(tool.name))
+            if _is_for_clients(tool, bundle.servers[tool.server])
         }
         self.actions = {
             bundle.tools[callable_[pair]].listed or name: callable_[pair]
@@ -113,6 +113,11 @@ class Catalog:
     def _pins(self, server: str, kind: str) -> dict[str, Json]:
         pins: dict[str, Json] = self._bundle.servers[server].pins.get(kind, {})
         return pins
+
+
+def _is_for_clients(tool: Tool, server: Server) -> bool:
+    hooked = (tool.server, server.protocol) == ("agent", "kernel")  # the agent's own tools
+    return not (hooked or server.streams or revisions.is_method(tool.name))
 
 
 def _shown(tool: Tool, name: str, revision: str) -> Json:

@@ -11,6 +11,7 @@ from narrows.adapters.mcp.revisions import HANDSHAKES, STATELESS
 from narrows.wire.upstream import Unsent
 
 _PATIENCE_SECONDS = 3.0
+_RELISTEN_SECONDS = 5.0
 _MAX_PAGES = 1000
 _MAX_ROUNDS = 100
 _MAX_QUESTIONS_A_ROUND = 16
@@ -35,7 +36,7 @@ class Connection:
         self._peer = Peer(self._on_notification, gone)
         self._peer.channel = attach(self._peer)
         self._stateless = False
-        self._listens: dict[str, Call] = {}
+        self._listens: dict[str | None, Call] = {}  # by URI; None is the one for lists
         self._acknowledged: dict[int, asyncio.Future[Result]] = {}
         self.capabilities: Json = {}
         self.instructions = ""
@@ -162,13 +163,13 @@ class Connection:
             for kind in ("tools", "prompts", "resources")
             if isinstance(offer := self.capabilities.get(kind), dict) and offer.get("listChanged")
         }:
-            self._listen(wanted)
+            self._listen(None, wanted)
 
     async def subscribe(self, uri: str, headers: Mapping[str, str] | None = None) -> None:
         if not self._stateless:
             await self.request("resources/subscribe", {"uri": uri}, headers=headers)
         elif uri not in self._listens:
-            call = self._listens[uri] = self._listen({"resourceSubscriptions": [uri]}, headers)
+            call = self._listen(uri, {"resourceSubscriptions": [uri]}, headers)
             acknowledged = self._acknowledged[call.id] = asyncio.Future[Result]()
             try:
                 await asyncio.wait([acknowledged, call.answer], return_when="FIRST_COMPLETED")
@@ -185,9 +186,24 @@ class Connection:
             with contextlib.suppress(NotSent):
                 _unawaited(self._peer.start("resources/unsubscribe", {"uri": uri}))
 
-    def _listen(self, wanted: Json, headers: Mapping[str, str] | None = None) -> Call:
+    def _listen(
+        self, key: str | None, wanted: Json, headers: Mapping[str, str] | None = None
+    ) -> Call:
+        """A stream that breaks is opened again. Meanwhile the server may have been replaced."""
+
+        def again() -> None:
+            if self.alive and self._listens.get(key) is call:
+                self._listen(key, wanted, headers)
+                self._notified("notifications/tools/list_changed", {})
+
+        def ended(answer: asyncio.Future[Result]) -> None:
+            if not (answer.cancelled() or isinstance(answer.exception(), RpcError)):
+                answer.get_loop().call_later(_RELISTEN_SECONDS, again)
+
         params = {"notifications": wanted, "_meta": _envelope(None)}
-        return _unawaited(self._peer.start("subscriptions/listen", params, headers=headers))
+        call = self._listens[key] = self._peer.start("subscriptions/listen", params, None, headers)
+        call.answer.add_done_callback(ended)
+        return call
 
     def _on_notification(self, method: str, params: Json) -> None:
         match method, params:

@@ -101,11 +101,10 @@ class Instance:
         return offers
 
     async def offers(self) -> Offers:
-        async with asyncio.timeout(START_SECONDS):
-            return {
-                kind: {key_of(each): each for each in await self.connection.listed(kind)}
-                for kind in PINNED
-            }
+        return {
+            kind: {key_of(each): each for each in await self.connection.listed(kind)}
+            for kind in PINNED
+        }
 
     async def close(self) -> None:
         connection, process = self._opened, self.process

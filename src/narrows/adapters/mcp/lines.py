@@ -4,7 +4,6 @@ import asyncio
 import os
 import socket
 import stat
-from collections import deque
 from typing import Protocol
 
 from narrows.adapters.mcp.jsonrpc import MAX_MESSAGE_BYTES
@@ -45,7 +44,7 @@ class _End:
             return self._socket.recv(_CHUNK, socket.MSG_DONTWAIT)
         return os.read(self.fd, _CHUNK)
 
-    def write(self, data: bytes | memoryview) -> int:
+    def write(self, data: bytes | bytearray) -> int:
         if self._socket:
             return self._socket.send(data, socket.MSG_DONTWAIT)
         return os.write(self.fd, data)
@@ -76,28 +75,26 @@ class Lines:
         self._throttle = throttle
         self._partial = bytearray()
         self._skipping = False
-        self._queue: deque[memoryview] = deque()
-        self._backlog = 0
+        self._backlog = bytearray()
         self._ended = self._paused = self._finishing = False
         self.closed = asyncio.Event()
         self._loop.add_reader(self._source.fd, self._read)
 
     @property
     def congested(self) -> bool:
-        return self._backlog > _CONGESTED
+        return len(self._backlog) > _CONGESTED
 
     def send(self, message: bytes) -> None:
         if self.closed.is_set():
             return
         data, sent = message + b"\n", 0
-        if not self._queue:
+        if not self._backlog:
             sent = self._write(data)
             if sent == len(data) or self.closed.is_set():
                 return
             self._loop.add_writer(self._sink.fd, self._flush)
-        self._queue.append(memoryview(data)[sent:])
-        self._backlog += len(data) - sent
-        if self._backlog > _MAX_BACKLOG:
+        self._backlog += memoryview(data)[sent:]
+        if len(self._backlog) > _MAX_BACKLOG:
             self.close()
         elif self._throttle and self.congested and not self._ended:
             self._paused = True
@@ -106,7 +103,7 @@ class Lines:
     def finish(self) -> None:
         """Close once everything queued is written."""
         self._finishing = True
-        if not self._queue:
+        if not self._backlog:
             self.close()
 
     def close(self) -> None:
@@ -115,7 +112,7 @@ class Lines:
         self.closed.set()
         self._loop.remove_writer(self._sink.fd)
         self._sink.close()
-        self._queue.clear()
+        self._backlog = bytearray()
         self._end()
 
     def _end(self) -> None:
@@ -125,7 +122,7 @@ class Lines:
             self._source.close()
             self._reader.ended()
 
-    def _write(self, data: bytes | memoryview) -> int:
+    def _write(self, data: bytes | bytearray) -> int:
         try:
             return self._sink.write(data)
         except BlockingIOError:
@@ -135,15 +132,11 @@ class Lines:
             return 0
 
     def _flush(self) -> None:
-        while self._queue and (sent := self._write(self._queue[0])):
-            self._backlog -= sent
-            if rest := self._queue.popleft()[sent:]:
-                self._queue.appendleft(rest)
-                break
+        del self._backlog[: self._write(self._backlog)]
         if self._paused and not self.congested:
             self._paused = False
             self._loop.add_reader(self._source.fd, self._read)
-        if not self._queue and not self.closed.is_set():
+        if not self._backlog and not self.closed.is_set():
             self._loop.remove_writer(self._sink.fd)
             if self._finishing:
                 self.close()

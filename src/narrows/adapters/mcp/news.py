@@ -57,7 +57,8 @@ class News:
             if self._admitted(name):
                 slot = self._servers.slot(self._task, bundle, name)
                 slot.stateless_first = revision == revisions.STATELESS
-                slot.warm()
+                if not slot.calls:  # not every server announces its changes
+                    slot.recheck()
         return {"tools": self._listed(catalog, "tools", revision)}
 
     async def prompts(self, exchange: Exchange, catalog: Catalog) -> Json:

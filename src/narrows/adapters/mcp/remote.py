@@ -99,14 +99,13 @@ class RemoteChannel:
     async def _listen(self) -> None:
         """Hold the stream on which a server with a session says that something changed."""
         await self._after_handshake()
-        with contextlib.suppress(aiohttp.ClientError, OSError, Refused, Lost):
-            while True:
+        while True:
+            with contextlib.suppress(aiohttp.ClientError, OSError, Refused, Lost):
                 async with await self._open("GET", {}) as response:
                     if response.content_type != "text/event-stream":
                         return
                     await self._read_events(response, None)
-                await asyncio.sleep(_RETRY_SECONDS)
-        self._peer.ended()
+            await asyncio.sleep(_RETRY_SECONDS)
 
     async def _after_handshake(self) -> None:
         if self._initialized and not self._initialized.done():

@@ -55,6 +55,12 @@ class Slot:
         if not (self._checking or self._closed or (self._instance and self._instance.alive)):
             self._checking = self._spawn(self._check())
 
+    def recheck(self) -> None:
+        """Starts it, or compares it with its pins again. Calls wait for that."""
+        self._stale = True
+        if not (self._checking or self._closed):
+            self._checking = self._spawn(self._check())
+
     async def ready(self) -> Instance:
         """The running server, once what it offers now is known."""
         self.warm()
@@ -120,9 +126,7 @@ class Slot:
     def _notified(self, method: str, params: Json) -> None:
         match method.split("/"), params:
             case ["notifications", "tools" | "prompts" | "resources" as kind, "list_changed"], _:
-                self._stale = True
-                if not (self._checking or self._closed):
-                    self._checking = self._spawn(self._check())
+                self.recheck()
                 if kind == "resources":
                     self._changed(True)
             case ["notifications", "resources", "updated"], {"uri": str(updated)}:
