@@ -129,11 +129,12 @@ def test_configs_are_held_whether_or_not_they_existed(anyone):
 
 def test_links_that_lead_out_or_to_protected_files_are_held(project):
     project.open().box(
-        "ln -s a.txt plain; ln -s /usr/bin/env tool; ln -s .. src/up; ln -s /etc/passwd absolute;"
+        "ln -s a.txt plain; ln -s /usr/bin/env tool;"
+        "mkdir bin; ln -s /opt/python3 bin/python; ln -s .. src/up; ln -s /etc/passwd absolute;"
         "ln -s ../x out; ln -s src/up/../x bent; ln -s .git/config inner; ln -s .env secret"
     )
-    assert project.host("find . -type l | sort").split() == ["./plain", "./src/up", "./tool"]
-    assert set(project.held()) == {"absolute", "out", "bent", "inner", "secret"}
+    assert project.host("find . -type l | sort").split() == ["./bin/python", "./plain", "./src/up"]
+    assert set(project.held()) == {"tool", "absolute", "out", "bent", "inner", "secret"}
 
 
 def test_a_folder_swapped_for_a_link_during_a_sync_never_leads_outside(anyone):

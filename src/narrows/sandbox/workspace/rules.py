@@ -27,6 +27,7 @@ _SECRET = (
     "id_rsa id_dsa id_ecdsa id_ed25519"
 )
 _SECRET_FOLDERS = re.compile(r"(?:^|/)\.(?:ssh|aws|gnupg)/")
+_INTERPRETER = re.compile(r"/bin/(?:python|pypy)[\d.t]*\Z")  # A virtual environment links to one.
 _EXAMPLE = re.compile(r"\.(?:example|sample|template|dist|defaults)$", re.I)
 
 # Hidden even before they exist, so that the sandbox has no moment in which to read them.
@@ -136,14 +137,12 @@ class Rules:
         # After a name, ".." goes wherever that name leads, and the sandbox can change that later.
         if ".." in re.sub(r"^(?:\.\.?(?:/|$))*", "", target).split("/"):
             return False
-        if target.startswith(("/usr/bin/", "/usr/local/bin/")):  # As in a virtual environment.
+        if _INTERPRETER.search(f"/{path}") and _INTERPRETER.search(f"/bin/{Path(target).name}"):
             return True
         written = Path(os.path.normpath((self._folder / path).parent / target))
         if not written.is_relative_to(self._folder):
             return False
         end = _route(written)[-1]
-        if end.is_relative_to("/usr") and not end.is_relative_to(self._folder):
-            return True
         places = [self._relative(written), self._relative(end)]
         return end.is_relative_to(self._folder) and not any(
             self._protected(place) or self.is_secret(place) for place in places if place

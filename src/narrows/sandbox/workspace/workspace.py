@@ -39,6 +39,7 @@ class Workspace:
     """After the command prefix `enter`, each folder's own path leads to its view."""
 
     enter: list[str]
+    root = "/"  # The namespace's file system, as this process reaches it.
 
     def __init__(self, state: Path) -> None:
         self._shelf = Shelf(state)
@@ -80,6 +81,7 @@ class Workspace:
                 assert view
                 view.start(folder, patterns, names)
             self.enter = self._namespace.enter()
+            self.root = self._namespace.inside(Path("/"))
             with closing(Tree(self._shelf.folder)) as tree, tree.folder("") as shelf:
                 self._watch.add(self._reviews, "", shelf)
             self.sync()
