@@ -1,0 +1,137 @@
+"""`narrows apply`: from a config on disk to the bundle in force."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from narrows.app import pinning
+from narrows.app.door import Visit, operation
+from narrows.app.kernel import Kernel
+from narrows.config.changes import Change, changes, recoded, to_start, unsigned
+from narrows.config.compile import Definitions, compile_bundle
+from narrows.config.load import Loaded, load, load_text
+from narrows.config.servers import outline
+from narrows.contract.bundle import Bundle
+from narrows.contract.refusal import Refused
+
+_RENEW_SECONDS = 30 * 86_400  # before a bundle expires
+
+
+class Question(Struct, frozen=True):
+    step: Literal["start", "sign"]
+    changes: list[Change]
+    warnings: list[str] = []
+
+
+class Applied(Struct, frozen=True):
+    version: int
+    signed: bool  # False if the bundle in force already says all this
+    warnings: list[str]
+
+
+Consent = Callable[[Question], Awaitable[None]]  # returns only if the operator agrees
+
+
+@operation
+async def apply(visit: Visit, config: str, environ: dict[str, str]) -> Applied:
+    async def consent(question: Question) -> None:
+        await visit.send(question)
+        if await visit.receive() is not True:
+            raise Refused("confirm.declined", "Nothing was changed.")
+
+    return await apply_file(visit.kernel, config, visit.tenant, consent, environ)
+
+
+@operation
+async def definitions(visit: Visit, text: str, environ: dict[str, str]) -> Definitions:
+    """Starts the servers of a config that the operator has agreed to try, and signs nothing."""
+    kernel = visit.kernel
+    bundle = outline(load_text(text, visit.folder), visit.tenant, kernel.home)
+    return (await _discover(kernel, await _pin(kernel, bundle, environ)))[1]
+
+
+async def _agreed(question: Question) -> None:
+    pass
+
+
+async def apply_file(
+    kernel: Kernel,
+    config: str | Path,
+    tenant: str,
+    consent: Consent = _agreed,
+    environ: Mapping[str, str] = os.environ,
+) -> Applied:
+    # 1. Read it once. What is shown is what is signed, whatever happens to the files meanwhile.
+    loaded = await asyncio.to_thread(load, config)
+    bundle, old = outline(loaded, tenant, kernel.home), await _in_force(kernel, tenant)
+
+    # 2. Nothing is installed, started or contacted on terms that nobody has agreed to.
+    if unseen := to_start(old, bundle):
+        await consent(Question("start", unseen))
+    bundle = await _pin(kernel, bundle, environ)
+    if unseen := recoded(old, bundle):
+        await consent(Question("start", unseen))
+    bundle = await _complete(kernel, loaded, *await _discover(kernel, bundle))
+
+    # 3. Sign what differs.
+    if unsigned(old) == bundle and await _still_good(kernel, old):
+        return Applied(old.version, False, loaded.warnings)
+    if differences := changes(old, bundle):
+        await consent(Question("sign", differences, loaded.warnings))
+    if (await _in_force(kernel, tenant)).version != old.version:
+        reason = "Another config was applied meanwhile, so the changes shown are out of date."
+        raise Refused("apply.raced", reason, "Run `narrows apply` again.")
+    return Applied(await kernel.publish(bundle), True, loaded.warnings)
+
+
+async def _in_force(kernel: Kernel, tenant: str) -> Bundle:
+    """With none that can be verified, everything is new."""
+    try:
+        return await kernel.bundles.current(tenant)
+    except Refused:
+        return Bundle(tenant=tenant)
+
+
+async def _still_good(kernel: Kernel, bundle: Bundle) -> bool:
+    now, keeper = kernel.clock.now(), kernel.point.tenancy(bundle.tenant).keeper
+    denied = await kernel.broker.revocations.denied(bundle.tenant, now)
+    return (
+        bundle.not_before - bundle.timing.skew <= now < bundle.not_after - _RENEW_SECONDS
+        and bundle.version >= keeper.highest
+        and not denied & {f"policy:{bundle.version}", f"key:{bundle.key}"}
+    )
+
+
+async def _pin(kernel: Kernel, bundle: Bundle, environ: Mapping[str, str]) -> Bundle:
+    return await asyncio.to_thread(pinning.pinned, bundle, kernel.home, environ)
+
+
+async def _discover(kernel: Kernel, bundle: Bundle) -> tuple[Bundle, Definitions]:
+    names = [name for name, server in bundle.servers.items() if server.protocol == "mcp"]
+    if not names:
+        return bundle, {}
+    from narrows.app.upstreams.mcp import gateway
+
+    discover = kernel.part(gateway).servers.discover
+    # Each is left to finish, so that no server is still running when another's failure is told.
+    answers = await asyncio.gather(*(discover(bundle, n) for n in names), return_exceptions=True)
+    servers, offered = dict(bundle.servers), {}
+    for name, answer in zip(names, answers, strict=True):
+        if isinstance(answer, BaseException):
+            raise answer
+        offered[name], pins = answer
+        servers[name] = structs.replace(servers[name], pins=pins)
+    return structs.replace(bundle, servers=servers), offered
+
+
+async def _complete(kernel: Kernel, loaded: Loaded, pinned: Bundle, offered: Definitions) -> Bundle:
+    bundle = await asyncio.to_thread(compile_bundle, loaded, pinned, offered)
+    if bundle.records or bundle.verifiers or any(tool.route for tool in bundle.tools.values()):
+        from narrows.app import facts
+
+        return await facts.check(kernel, bundle)
+    return bundle
