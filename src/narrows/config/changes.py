@@ -19,7 +19,7 @@ from narrows.contract.visible import visible
 
 Direction = Literal["widens", "narrows", "changes"]
 
-_SIGNED = {"version": 0, "key": "", "not_before": 0, "not_after": 0}
+_SIGNED: dict[str, Any] = {"version": 0, "key": "", "not_before": 0, "not_after": 0}
 _PLAIN = ("records", "verifiers", "sandboxes", "lookups", "layers", "tiers")
 _SETTINGS = ("network", "model", "approvals", "timing")
 

@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from functools import cache
 from typing import Any, TypeVar
@@ -47,7 +47,7 @@ def nearest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     return f"Use one of: {', '.join(known[:24])}{', ...' * (len(known) > 24)}."
 
 
-def several(written: T | list[T], key: Key) -> Iterator[tuple[T, Key]]:
+def several(written: object, key: Key) -> Iterator[tuple[Any, Key]]:
     """One value may stand where a list does."""
     if isinstance(written, list):
         yield from ((each, key / n) for n, each in enumerate(written))
@@ -68,7 +68,7 @@ def typed(data: object, shape: type[T], key: Key) -> T:
     return msgspec.convert(data, shape)
 
 
-_shape_of = cache(inspect.type_info)
+_shape_of: Callable[[type], inspect.Type] = cache(inspect.type_info)
 
 _FORMS: dict[type[inspect.Type], tuple[tuple[type, ...], str]] = {
     inspect.StrType: ((str,), "text in quotes"),
@@ -129,7 +129,7 @@ def _check_content(shape: inspect.Type, value: Any, key: Key, fix: str) -> None:
 
 
 def _choose(shapes: Iterable[inspect.Type], value: object, key: Key) -> inspect.Type:
-    wanted = []
+    wanted: list[str] = []
     for shape in shapes:
         bare = shape.type if isinstance(shape, inspect.Metadata) else shape
         types, words = _FORMS.get(type(bare), ((), ""))

@@ -114,7 +114,7 @@ def _load_manifest(loaded: Loaded, server: str, table: ServerTable) -> None:
 
 
 def _load_policies(loaded: Loaded, files: str | list[str], key: Key) -> dict[str, str]:
-    texts = {}
+    texts: dict[str, str] = {}
     for pattern, at in several(files, key):
         found = glob.glob(os.path.expanduser(pattern), root_dir=loaded.folder, recursive=True)
         if not found:  # a forbid that went missing must not go unnoticed

@@ -180,8 +180,8 @@ def _kinds(argument: Argument) -> tuple[Kind, ...]:
 
 
 def _permit(tool: Tool, limits: Limits, *, asks: bool) -> Permit:
-    targets = {name: _ON_RECORD for name, each in tool.arguments.items() if each.matches}
-    content = {}
+    targets: Limits = {name: _ON_RECORD for name, each in tool.arguments.items() if each.matches}
+    content: Limits = {}
     for name, limit in limits.items():
         plain = tuple(structs.replace(option, beneath=False) for option in limit)
         (content if tool.arguments[name].kind == "content" else targets)[name] = plain

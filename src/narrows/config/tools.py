@@ -1,6 +1,5 @@
 """A server's manifest and its pinned definitions, as `Tool`s."""
 
-import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
@@ -55,8 +54,6 @@ def tools_of(
     described, key = dict(loaded.tools[name]), loaded.key / "servers" / name / "tools"
     if definitions is None:
         definitions = {n: _defined(n, d, server) for n, d in described.items() if "/" not in n}
-    if server.protocol == "kernel":
-        definitions = {tool: {} for tool in definitions}
     if server.protocol == "mcp":
         for method, table in _methods(server, described).items():
             stated = described.get(method, Described(ToolTable(), key / method))
@@ -90,7 +87,7 @@ def with_errands(loaded: Loaded, tool: Tool, tools: Mapping[str, Tool]) -> Tool:
             require_readonly(tools[call.action], key)
             arguments[name] = structs.replace(arguments[name], lookup=call)
     undo = _undo(loaded, tool, described, tools)
-    return structs.replace(tool, arguments=arguments, undo=undo or None)  # type: ignore[arg-type]
+    return structs.replace(tool, arguments=arguments, undo=undo)
 
 
 def with_defaults(tool: Tool, names: Collection[str]) -> Tool:
@@ -137,20 +134,13 @@ def _methods(server: Server, described: Mapping[str, Described]) -> dict[str, To
 
 
 def _defined(name: str, described: Described, server: Server) -> Object:
-    table, properties = described.table, {}
+    table = described.table
     if server.protocol == "http" and not table.route:
         raise (described.key / "route").wrong("is missing", 'Add one, such as "POST /drafts".')
-    for argument, written in table.args.items():
-        stated = _argument_table(written)
-        if not stated.lookup:
-            money = stated.kind == "money" and not stated.currency and "." not in argument
-            hint = {"description": 'An amount such as "1250.50 USD"'} if money else {}
-            properties[argument.partition(".")[0]] = hint
-    schema = {"type": "object", "properties": properties}
-    if required := re.findall(r"\{(\w+)\}", table.route or ""):
-        schema["required"] = required
-    told = {"description": table.description} if table.description else {}
-    return {"name": name, **told, "inputSchema": table.schema or schema}
+    if server.protocol == "kernel":
+        return {}
+    stated = {"name": name, "description": table.description, "inputSchema": table.schema}
+    return {field: value for field, value in stated.items() if value}
 
 
 def _tool(loaded: Loaded, server: str, name: str, described: Described, definition: Object) -> Tool:
@@ -159,7 +149,7 @@ def _tool(loaded: Loaded, server: str, name: str, described: Described, definiti
     arguments = {each: Argument() for each in offered}
     for each, written in table.args.items():
         stated, key = _argument_table(written), described.key / "args" / each
-        arguments[each] = Argument(**structs.asdict(stated) | {"lookup": None})
+        arguments[each] = Argument(**structs.asdict(structs.replace(stated, lookup=None)))
         if offered and not (described.shipped or stated.lookup or each.split(".")[0] in offered):
             loaded.warnings.append(key.warning("is not in the schema", nearest(each, offered)))
     for each in table.args:
@@ -230,7 +220,11 @@ def _undo(
 
     made = {field.rpartition(".")[2]: f"$result.{field}" for field in tool.returns.creates}
     known = {name: f"$args.{name}" for name in tool.arguments} | made
-    targets = [name for name, each in undoer.arguments.items() if each.kind != "content"]
+    targets = [
+        name
+        for name, each in undoer.arguments.items()
+        if (each.kind != "content" and not each.lookup) or f"{{{name}}}" in undoer.route
+    ]
     wanted = undoer.definition.get("inputSchema", {}).get("required") or targets
     if len(unknown := [name for name in wanted if name not in known]) == 1 and len(made) <= 1:
         known[unknown[0]] = next(iter(made.values()), f"$result.{unknown[0]}")
