@@ -84,9 +84,9 @@ class Project:
             raise PermissionError(refusal)
         return answer
 
-    def open(self, *others, protected=()):
+    def open(self, *others, protected=(), revealed=()):
         self.folders = [self.folder, *others]
-        self.enter = self.ask("start", self.folders, protected)
+        self.enter = self.ask("start", self.folders, protected, revealed)
         return self
 
     def close(self):

@@ -14,8 +14,9 @@ state = Path(sys.argv[1])
 opened = []
 
 
-def start(folders, protected):
-    opened.append(Workspace.open(map(Path, folders), state, protected=map(Path, protected)))
+def start(folders, protected, revealed):
+    options = {"protected": map(Path, protected), "revealed": revealed}
+    opened.append(Workspace.open(map(Path, folders), state, **options))
     return opened[-1].enter
 
 

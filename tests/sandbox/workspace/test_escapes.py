@@ -182,3 +182,16 @@ def test_a_commit_does_not_delete_a_tracked_secret(project):
     project.host("echo s3cret > .env; git add -f .env; git commit -qm env")
     project.open().box("test ! -e .env; echo two > a.txt; git add -A; git commit -qam two")
     assert project.host("git show --format= --name-only; git status --short") == "a.txt"
+
+
+def test_a_revealed_secret_can_be_read_but_a_change_to_it_is_held(project):
+    project.host("echo test > .env.test; echo s3cret > .env")
+    assert project.open(revealed=[".env.t*"]).box("cat .env*; echo x > .env.test") == "test"
+    assert (project.host("cat .env.test"), list(project.held())) == ("test", [".env.test"])
+
+
+def test_no_command_is_planted_in_a_virtual_environment_that_the_user_may_have_active(project):
+    project.host("mkdir -p env/bin env/lib; touch env/pyvenv.cfg")
+    project.open().box(HOOK.format("env/bin/git").replace("PLANT", project.plant))
+    project.host("PATH=$PWD/env/bin:$PATH git status")
+    assert not project.marker.exists()

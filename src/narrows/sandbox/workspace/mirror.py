@@ -116,7 +116,7 @@ class Mirror:
                 self._agreed.note(path, last)
         now = Pair(written, theirs, by_host=theirs is not None and (moved or last.by_host))
 
-        if self._rules.is_secret(path) and not (is_folder(mine) or is_folder(theirs)):
+        if self._rules.is_hidden(path) and not (is_folder(mine) or is_folder(theirs)):
             self._keep_secret(path, now, last, edited)
         elif is_folder(mine) and is_folder(theirs):
             if moved:

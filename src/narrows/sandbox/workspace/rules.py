@@ -42,13 +42,14 @@ _NAMES = {runner: _any_of(names.split()) for runner, names in _RUN_BY.items()}
 
 
 class Rules:
-    def __init__(self, folder: Path, hidden: Iterable[str] = ()) -> None:
+    def __init__(self, folder: Path, revealed: Iterable[str] = ()) -> None:
         self._folder = folder
         self._names = dict(_NAMES)
         self._places: dict[str, str] = {}  # Protected by where they are, with what lies beneath.
         self._parents: set[str] = set()
         self._secret_places: set[str] = set()
-        self.secret_name = _any_of([*_SECRET.split(), *hidden]).match
+        self.secret_name = _any_of(_SECRET.split()).match
+        self._revealed = [os.path.normpath(folder / pattern) for pattern in revealed]
         self.protect(folder / ".github/hooks", "an agent client")
 
     def protect(self, path: Path, runner: str, searched: set[Path] | None = None) -> None:
@@ -72,8 +73,8 @@ class Rules:
         fixed = next(path for path in (pattern, *pattern.parents) if not _is_pattern(path))
         if fixed != pattern and self._folder.is_relative_to(fixed.resolve()):
             self._names[f"{runner} ({pattern.name})"] = _any_of([pattern.name])
-        self.protect(fixed, runner)
-        self.protect(pattern, runner)  # A real name may look like a pattern.
+        self.protect_place(fixed, runner)
+        self.protect_place(pattern, runner)  # A real name may look like a pattern.
 
     def learn_link(self, path: str) -> str | None:
         """Take account of a link on the host. Returns the secret file that it leads to, if any."""
@@ -81,7 +82,7 @@ class Rules:
             self.protect(self._folder / path / "hooks", "an agent client")
         if found := self._protected(path):
             self.protect(self._folder / path, found[1])
-        if self.is_secret(path) and (end := self._relative(_route(self._folder / path)[-1])):
+        if self.is_hidden(path) and (end := self._relative(_route(self._folder / path)[-1])):
             self._secret_places.add(end)
             return end
         return None
@@ -99,6 +100,12 @@ class Rules:
         if self.secret_name(name) and not _EXAMPLE.search(name):
             return True
         return path in self._secret_places or bool(_SECRET_FOLDERS.search(path))
+
+    def is_hidden(self, path: str) -> bool:
+        full = f"{self._folder}/{path}"
+        return self.is_secret(path) and not any(
+            full == pattern or fnmatch.fnmatchcase(full, pattern) for pattern in self._revealed
+        )
 
     def objection(
         self, path: str, *, folder: bool = False, target: str | None = None

@@ -13,6 +13,7 @@ from narrows.sandbox.workspace.tree import Stamp, Tree, is_folder, join
 from narrows.sandbox.workspace.watch import Watch
 
 _UNREACHABLE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EXDEV)
+_TELLING = frozenset({".git", "HEAD", "pyvenv.cfg"})
 
 
 class Survey:
@@ -83,7 +84,7 @@ class Survey:
         for entry in list(os.scandir(folder)):
             name = entry.name
             plain = entry.is_file(follow_symlinks=False) and not (all_secret or secret_name(name))
-            if plain and changed is None and name != "HEAD" and name != ".git":
+            if plain and changed is None and name not in _TELLING:
                 continue  # Nearly every entry ends here, and opening a view waits for this loop.
             path = join(parent, name)
             if self.skips(path):
@@ -108,7 +109,9 @@ class Survey:
         if link and (secret := self.rules.learn_link(path)) and (self.folder / secret).is_file():
             self.secrets.add(secret)
             self._edits.paths.add(secret)
+        if name == "pyvenv.cfg" and not self.opened:  # Once activated, its bin leads the PATH.
+            self.rules.protect((self.folder / path).with_name("bin"), "a shell")
         if name == "HEAD" and "/.git/" not in f"/{path}":
             self.rules.learn_head(path)
-        if self.rules.is_secret(path):
+        if self.rules.is_hidden(path):
             self.secrets.add(path)

@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import shutil
 import stat
 import sys
 import time
@@ -55,18 +54,18 @@ class View:
         self._resources = ExitStack()
         self._repository: Repository | None = None
 
-    def start(self, folder: Path, protected: Sequence[str], hidden: Sequence[str]) -> None:
+    def start(self, folder: Path, protected: Sequence[str], revealed: Sequence[str]) -> None:
         layer = self.home / "layer"
         layer.mkdir()
-        shutil.copymode(folder, layer)
+        layer.chmod(stat.S_IMODE(folder.stat().st_mode) | 0o700)
         if os.geteuid() == 0:
             with suppress(PermissionError):
                 os.chown(layer, folder.stat().st_uid, folder.stat().st_gid)
-        for name in USUAL_SECRETS:
-            if not (folder / name).is_dir():
-                os.mknod(layer / name, stat.S_IFCHR)  # To an overlay, this device means "deleted".
         programs = own_programs()
-        config = self._learn(folder, protected, programs, hidden)
+        config = self._learn(folder, protected, programs, revealed)
+        for name in USUAL_SECRETS:
+            if self._survey.rules.is_hidden(name) and not (folder / name).is_dir():
+                os.mknod(layer / name, stat.S_IFCHR)  # To an overlay, this device means "deleted".
         survey = self._survey
         survey.folders = survey.walk()
         git = [str(self.home / "git"), *self._repository.start(config)] if self._repository else []
@@ -75,22 +74,22 @@ class View:
         self._probe()
         survey.opened = time.clock_gettime_ns(_CLOCK_OF_FILES)
         record = {"version": 1, "folder": str(folder), "opened": survey.opened}
-        record |= {"protected": protected, "programs": programs, "hidden": hidden}
+        record |= {"protected": protected, "programs": programs, "revealed": revealed}
         (self.home / "view.draft").write_text(json.dumps(record | {"folders": survey.folders}))
         (self.home / "view.draft").rename(self.home / "view.json")
 
     def resume(self) -> None:
         record = json.loads((self.home / "view.json").read_text())
         folder = Path(record["folder"])
-        self._learn(folder, record["protected"], record["programs"], record["hidden"])
+        self._learn(folder, record["protected"], record["programs"], record["revealed"])
         self._survey.walk()
         self._survey.opened, self._survey.folders = record["opened"], record["folders"]
         self._mount(folder, [])
 
     def _learn(
-        self, folder: Path, protected: Sequence[str], programs: list[str], hidden: Sequence[str]
+        self, folder: Path, protected: Sequence[str], programs: list[str], revealed: Sequence[str]
     ) -> dict[str, str]:
-        rules = Rules(folder, hidden)
+        rules = Rules(folder, revealed)
         for pattern in protected:
             rules.protect_pattern(Path(pattern), "narrows")
         for place in programs:

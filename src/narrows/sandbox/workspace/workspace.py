@@ -39,7 +39,6 @@ class Workspace:
     """After the command prefix `enter`, each folder's own path leads to its view."""
 
     enter: list[str]
-    root = "/"  # The namespace's file system, as this process reaches it.
 
     def __init__(self, state: Path) -> None:
         self._shelf = Shelf(state)
@@ -64,12 +63,15 @@ class Workspace:
         state: Path,
         *,
         protected: Iterable[Path] = (),
-        hidden: Iterable[str] = (),
+        revealed: Iterable[str] = (),
     ) -> Self:
-        """`protected` adds paths or patterns to hold for review, `hidden` adds names of secrets."""
+        """`protected` adds paths or patterns whose changes are held for review.
+
+        `revealed` matches secret files that stay readable, by full path or by path in their folder.
+        """
         state = state.resolve()
         roots = _outermost(folders, state)
-        patterns, names = [str(path.absolute()) for path in protected], list(hidden)
+        patterns, names = [str(path.absolute()) for path in protected], list(map(str, revealed))
         recover(state)
         self = cls(state)
         try:
@@ -81,7 +83,6 @@ class Workspace:
                 assert view
                 view.start(folder, patterns, names)
             self.enter = self._namespace.enter()
-            self.root = self._namespace.inside(Path("/"))
             with closing(Tree(self._shelf.folder)) as tree, tree.folder("") as shelf:
                 self._watch.add(self._reviews, "", shelf)
             self.sync()
@@ -107,6 +108,10 @@ class Workspace:
         self._resources.callback(view.close)
         self._views.append(view)
         return view
+
+    def inside(self, path: Path) -> str:
+        """How this process reaches a path as it is after `enter`."""
+        return self._namespace.inside(path)
 
     async def settle(self) -> None:
         """`sync` for an event loop. When nothing has changed it costs one system call."""
