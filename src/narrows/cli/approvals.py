@@ -109,7 +109,7 @@ def _pending(options: Namespace) -> None:
         if options.json:
             emit(sheet)
         else:
-            print(*_lines(sheet), "", sep="\n")
+            print(*sheet_lines(sheet), "", sep="\n")
     if not options.json:
         hint = "Answer with `narrows approve ID` or `narrows reject ID`."
         say(hint if sheets else "Nothing waits for approval.")
@@ -126,7 +126,7 @@ def _approve(options: Namespace) -> None:
     which = {"id": sheet["id"], "for_task": index}
     key = ask(options.config, "approvals.signer", person=options.person, **which)
 
-    lines, what = _lines(sheet), "this one call"
+    lines, what = sheet_lines(sheet), "this one call"
     if index is not None:
         what = "that for the WHOLE TASK"
         lines += ["", *_row("For task", sheet["conditions"][index]["for_task"])]
@@ -178,7 +178,7 @@ def _for_task(sheet: Any, number: int | None) -> int | None:
     )
 
 
-def _lines(sheet: Any) -> list[str]:
+def sheet_lines(sheet: Any) -> list[str]:
     """A sheet's text is already visible. Content comes first, so that it pushes nothing away."""
     lines = [f"Request {sheet['id']} {_STATES[sheet['state']]}"]
     for name, value in sheet["particulars"]:
