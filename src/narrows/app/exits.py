@@ -91,12 +91,11 @@ class Exits:
         )
         try:
             await over.wait()
-            await asyncio.gather(*state.tasks)
         finally:
             transport.abort()
-            for call in state.tasks:
-                call.cancel()
-            await asyncio.gather(*state.tasks, return_exceptions=True)
+            if state.tasks:  # a call ends once its client has left, unless it awaits a person
+                for waiting in (await asyncio.wait(state.tasks, timeout=1))[1]:
+                    waiting.cancel()
 
     @cached_property
     def _model(self) -> "Config":

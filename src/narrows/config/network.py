@@ -101,7 +101,7 @@ def _credential(table: CredentialTable, bundle: Bundle) -> Credential:
 
 
 def _read(rule: str) -> dict[str, Constraint]:
-    if not (found := _RULE.fullmatch(rule.strip())):
+    if not (found := _RULE.fullmatch(rule.strip())) or found["host"] in METHODS:
         raise ValueError("cannot be read")
     methods = (found["methods"] or "").upper().replace(",", " ").split()
     if unknown := set(methods) - set(METHODS):

@@ -1,10 +1,11 @@
 """One model call: reserved, judged by the point, sent with the key, and settled."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import aiohttp
 import msgspec
@@ -20,7 +21,7 @@ from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.point.point import Point
 from narrows.wire.dialer import CONNECT_SECONDS, Dialer, unreachable
-from narrows.wire.upstream import Cleared, Forward, Reply, Unsent
+from narrows.wire.upstream import Cleared, Reply, Unsent
 
 ACTION = "model.call"
 
@@ -35,6 +36,7 @@ class Answer(Struct, frozen=True):
 
 
 Stream: TypeAlias = Callable[[Answer, bytes], Awaitable[None]]  # given whole events, as they come
+Gone: TypeAlias = asyncio.Future[Any]  # done once the client has left
 Call: TypeAlias = Callable[..., Awaitable[Reply]]
 
 
@@ -45,6 +47,7 @@ class _Sending:
     headers: Mapping[str, str]
     query: str
     stream: Stream | None
+    gone: Gone
 
 
 class Provider:
@@ -61,6 +64,7 @@ class Provider:
         headers: Mapping[str, str] = {},
         query: str = "",
         stream: Stream | None = None,
+        gone: Gone | None = None,
         call: Call | None = None,
     ) -> Answer:
         """`call` stands in for `Point.call` where the kernel asks for itself."""
@@ -72,13 +76,15 @@ class Provider:
             price = usage.price_of(question.model, view.bundle.model, view.authority.grant.budget)
         except Refused as refusal:
             raise await self.point.refuse(task, ACTION, refusal) from None
-        forward: Forward = partial(self._send, _Sending(question, price, headers, query, stream))
+        gone = gone or asyncio.get_running_loop().create_future()
+        forward = partial(self._send, _Sending(question, price, headers, query, stream, gone))
         reserve = usage.most(question, price)
         reply = await (call or self.point.call)(
             task, ACTION, question.arguments, forward, reserve=reserve
         )
-        answer: Answer = reply.body
-        return answer
+        if not isinstance(reply.body, Answer):
+            raise Refused("server.lost", "The model provider broke off its answer.")
+        return reply.body
 
     async def forward(self, cleared: Cleared) -> Reply:
         """A bare call holds only a digest, so there is nothing to send."""
@@ -99,15 +105,27 @@ class Provider:
             except Refused as refusal:
                 raise Unsent(refusal.code, refusal.reason, refusal.remedy) from None
             headers |= key_header(api.family, key)
+        if sending.gone.done():
+            raise Unsent("client.gone", "The client has left.")
+        session = self._session(url, cleared.bundle.network.private)
+        tally, answer = usage.Tally(sending.question), None
         try:
-            async with self._session(url, cleared.bundle.network.private).post(
-                url + api.path + sending.query, data=sending.question.body, headers=headers
-            ) as response:
-                return await _receive(sending, response, key)
+            async with (
+                _until(sending.gone),
+                session.post(
+                    url + api.path + sending.query, data=sending.question.body, headers=headers
+                ) as response,
+            ):
+                answer = await _receive(sending, response, tally, key)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             raise unreachable(url, getattr(error, "certificate_error", error)) from None
         except aiohttp.ClientError:
-            raise Refused("server.lost", "The model provider broke off its answer.") from None
+            pass  # what the provider has said of usage so far still counts
+        tokens, failed = tally.tokens(), answer.status >= 400 if answer else not tally.final
+        if answer and failed and answer.status not in _MAY_HAVE_RUN:
+            tokens = tokens or usage.Tokens()
+        used = tokens.meters(sending.price) if tokens else {}
+        return Reply(body=answer, failed=failed, used=used)
 
     def _session(self, url: str, private: tuple[str, ...]) -> aiohttp.ClientSession:
         if (key := (url, *private)) not in self._sessions:
@@ -116,33 +134,42 @@ class Provider:
         return self._sessions[key]
 
 
-async def _receive(sending: _Sending, response: aiohttp.ClientResponse, key: str) -> Reply:
-    status, tally = response.status, usage.Tally(sending.question.api.family)
+@asynccontextmanager
+async def _until(gone: Gone) -> AsyncIterator[None]:
+    """Hangs up when the client does, or the provider would go on writing, and billing."""
+    inside = True
+    try:
+        async with asyncio.timeout(None) as patience:
+            gone.add_done_callback(lambda _: patience.reschedule(0) if inside else None)
+            yield
+    except TimeoutError:
+        if not patience.expired():
+            raise
+    finally:
+        inside = False
+
+
+async def _receive(
+    sending: _Sending, response: aiohttp.ClientResponse, tally: usage.Tally, key: str
+) -> Answer:
+    status, body = response.status, bytearray()
     headers = {name: response.headers[name] for name in _PASSED_BACK if name in response.headers}
+    if status == 401:  # providers quote part of a key that they do not know
+        remedy = "The operator can set the `secret` of [model] with `narrows secret set`."
+        raise Unsent("model.key", "The model provider does not accept the key.", remedy)
     if sending.stream and status == 200 and response.content_type == "text/event-stream":
-        answer = Answer(status, headers)
+        begun = Answer(status, headers)
         async for events in _whole_events(response):
-            await sending.stream(answer, _tallied(events, tally, sending.question.wants_usage))
+            await sending.stream(begun, _tallied(events, tally, sending.question.wants_usage))
     else:
-        body = bytearray()
         async for chunk in response.content.iter_any():
             body += chunk
             _require_bounded(body)
         tally.note(_decoded(bytes(body)))
-        if status == 401:  # providers quote part of a key that they do not know
-            raise Unsent(
-                "model.key",
-                "The model provider does not accept the key.",
-                "The operator can set the `secret` of [model] with `narrows secret set`.",
-            )
-        if status >= 400 and key:
-            body = body.replace(key.encode(), b"[the key]")
-        answer = Answer(status, headers, bytes(body))
-    tokens = tally.tokens()
-    if tokens is None and status >= 400 and status not in _MAY_HAVE_RUN:
-        tokens = usage.Tokens()
-    used = tokens.meters(sending.price) if tokens else {}
-    return Reply(body=answer, failed=status >= 400, used=used)
+        tally.final = True
+    if status >= 400 and key:
+        body = body.replace(key.encode(), b"[the key]")
+    return Answer(status, headers, bytes(body))
 
 
 async def _whole_events(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

@@ -47,6 +47,7 @@ class ModelProxy:
                 headers={name: headers[name] for name in _PASSED_ON if name in headers},
                 query="?beta=true" if scope["query_string"] == b"beta=true" else "",
                 stream=client.stream,
+                gone=client.gone,
             )
             await client.finish(answer)
         except Refused as refusal:
@@ -58,7 +59,8 @@ class ModelProxy:
 class _Client:
     def __init__(self, family: Family, receive: Receive, send: Send) -> None:
         self._family, self._receive, self._send = family, receive, send
-        self._gone: asyncio.Future[Message] | None = None  # set once a stream has begun
+        self.gone: asyncio.Future[Message] | None = None
+        self._streaming = False
 
     async def request(self) -> Json:
         body, more = bytearray(), True
@@ -66,18 +68,17 @@ class _Client:
             message = await self._receive()
             body += message.get("body", b"")
             more = message.get("more_body", False)
+        self.gone = asyncio.ensure_future(self._receive())
         return parse(bytes(body))
 
     async def stream(self, answer: Answer, events: bytes) -> None:
-        if self._gone is None:
+        if not self._streaming:
+            self._streaming = True
             await self._start(answer.status, answer.headers)
-            self._gone = asyncio.ensure_future(self._receive())
-        elif self._gone.done():  # hang up too, or the provider goes on writing, and billing
-            raise Refused("client.gone", "The client has left.")
         await self._send({"type": "http.response.body", "body": events, "more_body": True})
 
     async def finish(self, answer: Answer) -> None:
-        if self._gone is None:
+        if not self._streaming:
             length = {"content-length": str(len(answer.body))}
             await self._start(answer.status, answer.headers | length)
         await self._send({"type": "http.response.body", "body": answer.body})
@@ -85,13 +86,13 @@ class _Client:
     async def refuse(self, refusal: Refused) -> None:
         status, told = error(self._family, refusal)
         body = msgspec.json.encode(told)
-        if self._gone is not None:
+        if self._streaming:
             body = b"event: error\ndata: %b\n\n" % body
         await self.finish(Answer(status, {"content-type": "application/json"}, body))
 
     def stop_watching(self) -> None:
-        if self._gone:
-            self._gone.cancel()
+        if self.gone:
+            self.gone.cancel()
 
     async def _start(self, status: int, headers: Mapping[str, str]) -> None:
         listed = [(name.encode(), value.encode()) for name, value in headers.items()]

@@ -18,7 +18,13 @@ _CLIENT_TOOL = re.compile(
 )
 _USUAL_TIERS = (None, "auto", "default", "flex", "standard_only")  # the others cost more
 _STORED = ("file_id", "file_ids", "item_reference")  # other tasks' data, at the provider
-_CITING = ("url_citation", "web_search_result", "web_search_result_location")
+# By the type of a block: fields that record what a tool did, and that no provider acts on.
+_HISTORY = (
+    ("tool_use", "input"),
+    ("server_tool_use", "input"),
+    ("web_search_tool_result", "content"),
+    ("web_search_call", "action"),
+)
 _MEDIA = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio")
 _FRAMING_TOKENS = 1024  # what a provider adds to a prompt, for roles and tools
 
@@ -111,15 +117,14 @@ class _Reach:
             self.features.add("item_reference")
         self.media |= kind in _MEDIA
         for key, item in value.items():
-            if item is None or (kind, key) == ("tool_use", "input") or key == "url_citation":
+            if item is None or key in ("annotations", "citations") or (kind, key) in _HISTORY:
                 continue
             if key in _STORED:
                 self.features.add(key)
             elif key == "tools":
                 self._tools(item)
             elif isinstance(item, str):
-                link = key.endswith("url") and not (key == "url" and kind in _CITING)
-                if link or (key in ("file_data", "image") and "://" in item):
+                if key.endswith("url") or (key in ("file_data", "image") and "://" in item):
                     self._link(item)
             else:
                 self._content(item)

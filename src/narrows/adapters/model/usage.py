@@ -2,10 +2,9 @@
 
 from msgspec import Struct
 
-from narrows.adapters.model.apis import Family
 from narrows.adapters.model.question import Question
 from narrows.contract.bundle import Model, Price
-from narrows.contract.canonical import Json, Object
+from narrows.contract.canonical import Json, Object, select
 from narrows.contract.grant import Budget
 from narrows.contract.refusal import Refused
 
@@ -49,8 +48,8 @@ def most(question: Question, price: Price | None) -> dict[str, int]:
 class Tally:
     """Follows a reply, or the events of a stream."""
 
-    def __init__(self, family: Family) -> None:
-        self._family, self._final = family, False
+    def __init__(self, question: Question) -> None:
+        self._question, self.final = question, False
         self._usage: Object = {}
 
     def note(self, event: Json) -> None:
@@ -62,16 +61,21 @@ class Tally:
                 details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
                 if isinstance(details, dict) and type(details.get("cached_tokens")) is int:
                     self._usage["cached_tokens"] = max(details["cached_tokens"], 0)
-                self._final = event.get("type") != "message_start"
+                writing = [each for each in select(event, "choices") if isinstance(each, dict)]
+                self.final = event.get("type") != "message_start" and all(
+                    each.get("finish_reason") for each in writing
+                )
 
     def tokens(self) -> Tokens | None:
         """None if the provider did not say. Then the whole reservation counts as used."""
         usage = self._usage
         asked = usage.get("input_tokens", usage.get("prompt_tokens"))
         answered = usage.get("output_tokens", usage.get("completion_tokens"))
-        if not self._final or asked is None or answered is None:
+        if not asked or answered is None:
             return None
-        if self._family == "anthropic":
+        if not self.final:  # it broke off, and the provider may have written on
+            answered = max(answered, self._question.most_output)
+        if self._question.api.family == "anthropic":
             read, written = (usage.get(f"cache_{n}_input_tokens", 0) for n in ("read", "creation"))
             return Tokens(asked, answered, read, written)
         cached = min(usage.get("cached_tokens", 0), asked)

@@ -1,0 +1,1 @@
+from tests.adapters.egress.rig import rig  # noqa: F401
