@@ -206,3 +206,22 @@ def test_odd_files_neither_block_a_sync_nor_carry_privilege(anyone):
     assert anyone.host("test ! -e pipe; stat -c %a tool; cat ok") == "755\nok"
     anyone.open().close()
     assert anyone.host("ls -d ../state/kept/*/layer/$(seq -s/ 120) | wc -l") == "1"
+
+
+def test_a_file_that_changes_while_it_is_copied_is_no_conflict(project):
+    writer = project.open().spawn(project.sandbox("for n in $(seq 8000); do echo $n > a.txt; done"))
+    while writer.poll() is None:
+        project.ask("settle")
+    writer.communicate()
+    project.close()
+    assert (project.host("cat a.txt"), project.held()) == ("8000", {})
+
+
+def test_a_file_that_the_host_keeps_rewriting_is_no_conflict(project):
+    project.open().box("echo sandbox > a.txt")
+    writer = project.spawn(["sh", "-c", "for n in $(seq 8000); do echo $n > a.txt; done"])
+    while writer.poll() is None:
+        project.ask("settle")
+    writer.communicate()
+    assert (project.box("cat a.txt"), project.host("cat a.txt")) == ("8000", "8000")
+    assert project.held() == {}

@@ -211,7 +211,7 @@ class Mirror:
                     host.remove(path, theirs)
                     theirs = None
                 if mine and content is not None:
-                    host.put(path, content, mine, theirs)
+                    mine = host.put(path, content, mine, theirs)
                 elif mine:
                     self._make_folder(path)
             except (Changed, FileNotFoundError):
@@ -257,12 +257,13 @@ class Mirror:
             return
         # An open file or a working folder outlives the refresh, and the layer is never refreshed.
         if now.layer != THROUGH or _outline(shown) != _outline(theirs):
+            copy = theirs
             if theirs and has_content(theirs):
                 if shown and is_folder(shown):
                     view.remove(path, shown)
                     shown = None
                 with layers.host.content(path, theirs) as content:
-                    view.put(path, content, theirs, shown)
+                    copy = view.put(path, content, theirs, shown)
             else:
                 if shown:
                     view.remove(path, shown)
@@ -270,7 +271,7 @@ class Mirror:
                     view.make_folder(path)
             written = layers.written(path)
             if written not in (THROUGH, None):
-                written = self._confirm(written, theirs)
+                written = self._confirm(written, copy)
             elif is_folder(theirs) or has_content(theirs):
                 written = UNSEEN  # The sandbox has removed it already.
             now = now._replace(layer=written)

@@ -103,6 +103,8 @@ def _of_file(change: Change, content: BinaryIO) -> Iterator[str]:
     left, right = [
         side.decode(errors="backslashreplace").split("\n") if side else [] for side in (old, new)
     ]
+    if not any(side and side[-1] for side in (left, right)):  # Both end in a line break.
+        left, right = left[:-1], right[:-1]
     yield from list(difflib.unified_diff(left, right, lineterm=""))[2:]
 
 

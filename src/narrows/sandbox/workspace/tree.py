@@ -149,14 +149,18 @@ class Tree:
             _own_like(os.fstat(folder), name, folder)
         return True
 
-    def put(self, path: str, content: BinaryIO | str, like: Stamp, expected: Stamp | None) -> None:
-        """Write a file or a link in one step, with the permissions and the time of `like`."""
+    def put(self, path: str, content: BinaryIO | str, like: Stamp, expected: Stamp | None) -> Stamp:
+        """Write a file or a link in one step, with the permissions and the time of `like`.
+
+        Returns the version that was written, which another writer may have replaced already.
+        """
         parent, _, name = path.rpartition("/")
         self.make_folder(parent)
         with self.folder(parent) as folder:
             spare = _temporary()
             try:
                 _write(spare, folder, content, like)
+                written = _stamp(os.stat(spare, dir_fd=folder, follow_symlinks=False))
                 if expected is None:
                     _own_like(os.fstat(folder), spare, folder)
                     _rename(folder, spare, name, _NOREPLACE)
@@ -172,6 +176,7 @@ class Tree:
             finally:
                 with suppress(FileNotFoundError):
                     os.unlink(spare, dir_fd=folder)
+        return written
 
     def remove(self, path: str, expected: Stamp) -> None:
         """Remove a file, a link or an empty folder."""
