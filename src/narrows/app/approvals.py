@@ -17,7 +17,6 @@ def wire(kernel: "Kernel") -> None:
     authorizer.enrolled = lambda tenant: approvals(kernel).approvers.enrolled(tenant)
     authorizer.on_pending.append(partial(_announce, kernel))
     kernel.point.approval_link = partial(approval_link, kernel)
-    kernel.broker.artifacts.issuer = partial(web_url, kernel)
     kernel.busy.append(partial(_keep_links_alive, kernel))
 
 
@@ -27,10 +26,14 @@ def approvals(kernel: "Kernel") -> "Approvals":
 
 def site(kernel: "Kernel") -> "Web":
     """For `kernel.part`: the listener with the kernel's own routes on it, not yet started."""
+    from narrows.app import resource_api
     from narrows.app.web import Web
+    from narrows.console.desk import Desk
+    from narrows.console.routes import routes
 
     web = kernel.part(Web)
-    web.mount()
+    web.mount(*routes(Desk(kernel.broker, approvals(kernel), lambda: web.url)))
+    kernel.part(resource_api.mounted)
     return web
 
 

@@ -8,8 +8,9 @@ from msgspec import Struct
 from webauthn.helpers import base64url_to_bytes, bytes_to_base64url
 from webauthn.helpers.exceptions import WebAuthnException
 
-from narrows.broker.approvals.ceremony import SECONDS, Ceremony
-from narrows.contract.canonical import Object, digest
+from narrows.broker.approvals.ceremony import SECONDS, Ceremony, Proof
+from narrows.broker.approvals.terminal import key_id
+from narrows.contract.canonical import Object, digest, parse
 from narrows.contract.refusal import Refused
 
 _ALGORITHMS = (-7, -8, -257)  # ES256, EdDSA, RS256
@@ -43,6 +44,14 @@ def request_options(ceremony: Ceremony, origin: str, publics: list[str]) -> Obje
         "userVerification": "required",
         "timeout": SECONDS * 1000,
     }
+
+
+def proof(ceremony: str, response: str) -> Proof:
+    """From the JSON of a browser's credential."""
+    passkey = parse(response.encode())
+    if not (isinstance(passkey, dict) and isinstance(passkey.get("id"), str)):
+        raise Refused("ceremony.invalid", "There is no passkey's answer in this.")
+    return Proof(ceremony, key_id(passkey["id"]), passkey=passkey)
 
 
 def register(ceremony: Ceremony, origin: str, response: Object) -> tuple[str, str, int]:

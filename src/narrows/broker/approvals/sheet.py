@@ -56,13 +56,11 @@ class Sheet(Struct, frozen=True, kw_only=True):
     fields: tuple[Field, ...]
     conditions: tuple[Condition, ...]  # one for each need, in order
     particulars: tuple[tuple[str, str], ...]  # the rest of the canonical request
-    undo: str
 
 
 def sheet(case: Case, *, content: bool = True) -> Sheet:
     """Without `content`, it is a line of a list, and nothing can be approved from it."""
     request, task = case.pending.request, case.pending.task
-    undo = case.bundle.tools[request.action].undo
     particulars = [
         ("Server", request.audience),
         ("Tenant", request.tenant),
@@ -85,7 +83,6 @@ def sheet(case: Case, *, content: bool = True) -> Sheet:
         fields=tuple(_fields(case, content)),
         conditions=tuple(_condition(case, need) for need in case.pending.needs),
         particulars=tuple((name, exact(value)) for name, value in particulars),
-        undo=exact(getattr(undo, "action", "")),
     )
 
 
@@ -201,7 +198,7 @@ def _condition(case: Case, need: Need) -> Condition:
             said.append(f"Waiting for {' or '.join(able)}" if able else "Nobody has this authority")
         status = ". ".join(said)
     return Condition(
-        text=exact(_wanted(need)),
+        text=exact(wanted(need)),
         status=exact(status),
         met=met,
         failed=failed,
@@ -209,7 +206,7 @@ def _condition(case: Case, need: Need) -> Condition:
     )
 
 
-def _wanted(need: Need) -> str:
+def wanted(need: Need) -> str:
     match need.kind, need.value:
         case "approve", "asks":
             return "Approve the action, which always needs a person"

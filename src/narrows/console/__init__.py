@@ -1,0 +1,1 @@
+"""The pages on which people approve, watch and stop. They show, and decide nothing."""
