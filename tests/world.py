@@ -1,9 +1,11 @@
 """The real kernel in one process. Only the clock and the servers are the test's own."""
 
 import asyncio
+import tomllib
 
 import pytest
 
+from narrows.config.compile import bundle_from_text
 from narrows.contract.bundle import OPERATOR, Bundle
 from narrows.contract.refusal import Refused
 from narrows.wire.clock import Clock
@@ -48,6 +50,27 @@ class World:
 
     async def publish(self, **parts):
         await self.kernel.publish(Bundle(tenant=TENANT, folder=str(self.folder), **parts))
+
+    async def apply(self, config):
+        """Each tool that the config declares is taken to accept just its declared arguments."""
+        definitions = {
+            server: {
+                name: {
+                    "name": name,
+                    "inputSchema": {
+                        "type": "object",
+                        "properties": {arg.partition(".")[0]: {} for arg in tool.get("args", {})},
+                    },
+                }
+                for name, tool in table.get("tools", {}).items()
+            }
+            for server, table in tomllib.loads(config).get("servers", {}).items()
+        }
+        await self.kernel.publish(
+            bundle_from_text(
+                config, folder=str(self.folder), tenant=TENANT, definitions=definitions
+            )
+        )
 
     async def task(self, grant="default", principal=OPERATOR, **options):
         return await self.broker.start(TENANT, grant, "agent", principal, **options)

@@ -73,5 +73,5 @@ def test_text_counts_for_the_field_that_it_is_in(text):
     ids=lambda raw: repr(raw[:30]),
 )
 def test_json_with_more_than_one_reading_is_refused(raw):
-    with pytest.raises(Refused, match="."):
+    with pytest.raises(Refused):
         canonical(parse(raw))

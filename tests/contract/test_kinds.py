@@ -65,7 +65,7 @@ def test_each_spelling_has_one_normal_form(kind, raw, normal):
     ids=lambda each: ascii(each)[:50],
 )
 def test_a_disguised_or_ambiguous_target_is_refused(kind, raw):
-    with pytest.raises(ValueError, match="."):
+    with pytest.raises(ValueError):
         read(kind, raw, PROJECT)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 from cryptography.fernet import Fernet
 
+from narrows.app import approvals, facts
 from narrows.audit.log import Log
 from narrows.broker.broker import Broker
 from narrows.broker.revocations import EVERY_TENANT
@@ -54,6 +55,8 @@ class Kernel:
         self._stop_mark = home / "stopped"
 
     async def __aenter__(self) -> Self:
+        approvals.wire(self)
+        facts.wire(self)
         await self.broker.intents.recover()
         if self._stop_mark.exists():
             await self.stop()

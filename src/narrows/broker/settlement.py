@@ -46,7 +46,7 @@ class Settlement:
         # I3: another task may have labelled the store while this one was reading it.
         found = await self.labels.on(stores(bundle, tool.server)[0])
         settled = Settled(gained=await self.labels.spread(task, found))
-        if reply and (tool.returns.hidden or tool.returns.creates or tool.returns.expect):
+        if reply and tool.returns.inspected:
             settled = await self._read(bundle, outcome, reply, settled)
 
         if ruling.intent and outcome.status == "unsent":

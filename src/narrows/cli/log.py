@@ -92,6 +92,8 @@ def _verify(options: Namespace) -> None:
 def _headline(record: dict[str, Any]) -> str:
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record["time"]))
     what = record["outcome"] if record["kind"] in ("decision", "outcome") else record["kind"]
+    if record["kind"] == "approval":
+        what = record["outcome"]
     about = record.get("action") or record.get("task", "")
     return visible(f"{when}  {record['id']}  {what:8}  {about}".rstrip())
 

@@ -59,6 +59,10 @@ class Returns(Stated, frozen=True):
     creates: dict[str, Kind] = {}  # fields that name something that the call made
     expect: Object = {}  # the postcondition: a field, and a value, "$args.NAME" or "$hash"
 
+    @property
+    def inspected(self) -> bool:
+        return bool(self.hidden or self.creates or self.expect)
+
 
 class Tool(Stated, frozen=True, kw_only=True):
     server: str

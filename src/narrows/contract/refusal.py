@@ -1,6 +1,6 @@
 """The one way that narrows says no."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 
 class Refused(Exception):
@@ -12,6 +12,10 @@ class Refused(Exception):
         super().__init__(f"{reason} {remedy}".strip())
         self.code, self.reason, self.remedy = code, reason, remedy
         self.id = id  # the record in the log, once there is one
+
+    def recorded(self, id: str) -> Self:
+        """A copy, since one refusal can end many calls, each with a record of its own."""
+        return type(self)(self.code, self.reason, self.remedy, id=id)
 
     def decision(self) -> dict[str, str]:
         """What every protocol tells a program about this refusal."""

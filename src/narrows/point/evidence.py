@@ -6,7 +6,7 @@ from narrows.contract.manifest import Tool
 from narrows.contract.needs import Need
 from narrows.contract.refusal import Escalated, Refused
 from narrows.contract.task import Task
-from narrows.wire.roles import Proposal, Ruling
+from narrows.wire.roles import Proposal, Ruling, Settled, Status
 
 
 def refused(task: Task, action: str, refusal: Refused) -> Record:
@@ -81,6 +81,20 @@ def decided(proposal: Proposal, ruling: Ruling, tool: Tool) -> Record:
     if proposal.errand or ruling.joined:
         record.detail["errand" if proposal.errand else "joined"] = True
     return record
+
+
+def settled(decision: Record, status: Status, failure: str, result: Settled) -> Record:
+    return Record(
+        tenant=decision.tenant,
+        kind="outcome",
+        task=decision.task,
+        action=decision.action,
+        outcome="violated" if result.broken else status,
+        code="result.postcondition" if result.broken else failure,
+        cause=decision.id,
+        links=tuple(f"made:{text}" for text in result.created),
+        detail={"created": result.created} if result.created else {},
+    )
 
 
 def escalated(proposal: Proposal, ruling: Ruling, needs: tuple[Need, ...], link: str) -> Escalated:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from narrows.contract.manifest import Tool
+from narrows.contract.manifest import Server, Tool
 from narrows.contract.refusal import Refused
 from narrows.point.tenancy import View
 from narrows.wire.roles import Proposal
@@ -16,18 +16,23 @@ class Flight:
     proposal: Proposal
     view: View
     names: tuple[str, ...]  # revoking any of them ends it
-    classes: frozenset[str] = frozenset()  # those that it was allowed with
+    decided_here: bool = False
+    classes: frozenset[str] | None = None  # those that it was allowed with, once it is
     deadline: asyncio.Timeout | None = None  # set while it can be cut
     cut_by: Refused | None = None
-    failure: Refused | None = None  # why it has no reply
 
     @property
     def tool(self) -> Tool:
         return self.view.bundle.tools[self.proposal.action]
 
+    @property
+    def server(self) -> Server:
+        return self.view.bundle.servers[self.tool.server]
+
     def cut(self, why: Refused) -> None:
-        if self.deadline and not self.deadline.expired() and not self.cut_by:
-            self.cut_by = why
+        """If it cannot be cut, it is not sent, or its result is withheld."""
+        self.cut_by = self.cut_by or why
+        if self.deadline and not self.deadline.expired():
             self.deadline.reschedule(0)
 
 

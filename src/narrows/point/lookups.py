@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from msgspec import structs
 
@@ -12,9 +12,10 @@ from narrows.contract.manifest import UNDECLARED, Errand
 from narrows.contract.prepare import Prepared, target
 from narrows.contract.refusal import Refused
 from narrows.point.tenancy import View
+from narrows.wire.roles import How
 from narrows.wire.upstream import Reply
 
-Run: TypeAlias = Callable[[str, Object, Literal["fixed", "free"]], Awaitable[Reply]]
+Run: TypeAlias = Callable[[str, Object, How], Awaitable[Reply]]
 
 
 async def look_up(

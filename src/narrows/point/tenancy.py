@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from narrows.contract.decide import needs_broker
+from narrows.contract.decide import Facts, decide, needs_broker
 from narrows.contract.lease import Health, Lease, require_health, require_unrevoked
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Authority, Task
@@ -10,7 +10,7 @@ from narrows.contract.trusted import TrustedBundle
 from narrows.wire.bundles import Bundles
 from narrows.wire.clock import Clock
 from narrows.wire.keeper import LeaseKeeper
-from narrows.wire.roles import Broker
+from narrows.wire.roles import Broker, Proposal, Ruling
 
 _MAX_VIEWS = 20_000
 
@@ -23,6 +23,17 @@ class View(Struct, frozen=True):
     until: float
     _visits: dict[str, bool] = {}
     _lookups: dict[str, bool] = {}
+
+    def rule(self, proposal: Proposal, classes: frozenset[str], now: float) -> Ruling:
+        """Decides with no fact from the broker, for a task that holds `classes`."""
+        task, call = proposal.task, proposal.call
+        request = self.bundle.request(
+            task, proposal.action, call.arguments, proposal.reservation, {}
+        )
+        facts = Facts(
+            task=task, authority=self.authority, call=call, health=proposal.health, classes=classes
+        )
+        return Ruling(decision=decide(request, self.bundle, facts, now), hash=request.hash)
 
     def looks_up(self, action: str) -> bool:
         if action not in self._lookups:

@@ -15,6 +15,9 @@ from narrows.wire.upstream import Reply
 
 HANDLE = "narrows-handle-"  # then 32 hexadecimal digits
 
+# An errand's arguments are all the bundle's and the server's ("fixed"), or some are the model's.
+How = Literal["fixed", "free"]
+
 
 class Origin(Struct, frozen=True):
     """Where the value behind a handle came from."""
@@ -40,9 +43,7 @@ class Proposal(Struct, frozen=True, kw_only=True):
     reserve: dict[str, int] = {}  # by meter: the most that the call can use
     looked_up: dict[str, str] = {}  # a digest of each implicit target that the point found
     origins: dict[str, Origin] = {}  # by argument, for those that came as handles
-    # The kernel's own call. Its arguments are all the bundle's and the server's ("fixed"), or
-    # some are the model's ("free").
-    errand: Literal["fixed", "free"] | None = None
+    errand: How | None = None  # set for the kernel's own call
 
 
 class Intent(Struct, frozen=True):

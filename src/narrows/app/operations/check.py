@@ -1,5 +1,6 @@
 """A dry run: the same preparation and the same decision, with no charge, record or effect."""
 
+from narrows.adapters.mcp.catalog import listed_names
 from narrows.app.door import Visit, operation
 from narrows.contract.bundle import OPERATOR
 from narrows.contract.canonical import Object, parse
@@ -27,7 +28,8 @@ async def call(
         who = principal or OPERATOR
         task = Task(id="", tenant=visit.tenant, agent="local", principal=who, grants=(grant,))
         authority = await broker.tasks.derive(bundle, task, None)
-    action = next((name for name, each in bundle.tools.items() if each.listed == tool), tool)
+    listed = listed_names((each.server, each.name) for each in bundle.tools.values())
+    action = ".".join(listed[tool]) if tool in listed and tool not in bundle.tools else tool
     try:
         if task_id:
             await broker.tasks.require_live(task, authority)

@@ -8,7 +8,6 @@ from typing import get_args
 
 from narrows import __version__
 from narrows.app.door import Visit, operation
-from narrows.broker.revocations import EVERY_TENANT
 from narrows.contract.canonical import Object
 from narrows.contract.lease import STOP
 from narrows.contract.refusal import Refused
@@ -56,12 +55,14 @@ async def stop(visit: Visit) -> None:
 @operation
 async def stopped(visit: Visit) -> bool:
     kernel = visit.kernel
-    return STOP in await kernel.broker.revocations.denied(EVERY_TENANT, kernel.clock.now())
+    return STOP in await kernel.broker.revocations.denied(visit.tenant, kernel.clock.now())
 
 
 @operation
 async def resume(visit: Visit) -> None:
+    """Lifts the kernel's stop, and one that the console put on this project alone."""
     await visit.kernel.resume()
+    await visit.kernel.broker.resume(visit.tenant)
 
 
 @operation

@@ -1,0 +1,81 @@
+"""I5: keeps each tenant's lease fresh, and cuts the calls that it no longer covers."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from functools import partial
+from pathlib import Path
+
+from narrows.contract.decide import Allow, Deny
+from narrows.contract.refusal import Refused
+from narrows.point.flights import Flight, Flights
+from narrows.point.tenancy import Tenancy
+from narrows.wire.bundles import Bundles
+from narrows.wire.clock import Clock
+from narrows.wire.keeper import LeaseKeeper
+from narrows.wire.roles import Broker
+
+
+class Watch:
+    def __init__(self, broker: Broker, bundles: Bundles, floors: Path, clock: Clock) -> None:
+        self._broker, self._bundles, self._floors, self._clock = broker, bundles, floors, clock
+        self._tenancies: dict[str, Tenancy] = {}
+        self._background: set[asyncio.Task[None]] = set()
+        self.flights = Flights()
+        self.on_lease: list[Callable[[str], None]] = []  # told the tenant, after each renewal
+
+    def tenancy(self, tenant: str) -> Tenancy:
+        if tenant not in self._tenancies:
+            keeper = LeaseKeeper(self._broker, tenant, self._floors / tenant, self._clock)
+            self._tenancies[tenant] = Tenancy(keeper, self._broker, self._bundles, self._clock)
+            self.spawn(keeper.keep(partial(self._review, tenant)))
+        return self._tenancies[tenant]
+
+    async def refresh(self, tenant: str) -> None:
+        """Takes a new lease at once, for one tenant or for "*"."""
+        for name, tenancy in list(self._tenancies.items()):
+            if tenant in (name, "*"):
+                await tenancy.keeper.renew()
+                await self._review(name)
+
+    async def cut_uncleared(self) -> None:
+        """I3: an open connection is decided again when its task's classes or bundle change."""
+        for flight in self.flights:
+            if flight.classes is not None and flight.server.protocol == "egress":
+                try:
+                    await self._require_cleared(flight, flight.classes)
+                except Refused as refusal:
+                    flight.cut(refusal)
+
+    def spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.get_running_loop().create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
+    async def close(self) -> None:
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+
+    async def _review(self, tenant: str) -> None:
+        for flight in self.flights:
+            if flight.proposal.task.tenant == tenant:
+                try:
+                    self._tenancies[tenant].admit(flight.names)
+                except Refused as refusal:
+                    flight.cut(refusal)
+        await self.cut_uncleared()
+        for listener in self.on_lease:
+            listener(tenant)
+
+    async def _require_cleared(self, flight: Flight, began_with: frozenset[str]) -> None:
+        """It may rest on approvals, which cover what it needed when it began and no more."""
+        proposal, now = flight.proposal, self._clock.now()
+        view = await self.tenancy(proposal.task.tenant).view(proposal.task)
+        decision = view.rule(proposal, await self._broker.held(proposal.task), now).decision
+        if isinstance(decision, Allow):
+            return
+        if (
+            isinstance(decision, Deny)
+            or decision != flight.view.rule(proposal, began_with, now).decision
+        ):
+            raise Refused("flow.cut", "This connection is no longer cleared.")
