@@ -1,4 +1,4 @@
-"""An MCP server that checks nothing. Each call that reaches it is a line in the file it is given."""
+"""An MCP server that checks nothing. Each call that reaches it is a line in a file."""
 
 import json
 import sys

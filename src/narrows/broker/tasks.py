@@ -66,7 +66,7 @@ class Tasks:
         """`policy` names a grant of the bundle that bounds the child too."""
         budget = (authority := await self.authority(bundle, parent)).grant.budget
         seconds = await self.require_live(parent, authority)
-        grant = narrow(authority.grant, asked, _named(bundle, policy) if policy else None)
+        grant = narrow(authority.grant, asked, named(bundle, policy) if policy else None)
         seconds = min(grant.budget.seconds, seconds)
         grant = structs.replace(grant, budget=structs.replace(grant.budget, seconds=int(seconds)))
         child = structs.replace(
@@ -210,7 +210,7 @@ class Tasks:
         sandbox: Sandbox,
         check: bool = True,
     ) -> Task:
-        _named(bundle, grant)
+        named(bundle, grant)
         task = Task(
             id=_new_id(),
             tenant=bundle.tenant,
@@ -241,9 +241,9 @@ class Tasks:
 
     async def derive(self, bundle: Bundle, task: Task, issued: Grant | None) -> Authority:
         """What it was issued ∩ what the bundle now says, so that a narrowing reaches it."""
-        grant = issued or _named(bundle, task.grants[0])
+        grant = issued or named(bundle, task.grants[0])
         for name in task.grants:
-            grant = grant.intersect(_named(bundle, name))
+            grant = grant.intersect(named(bundle, name))
         slots = {task.id: grant.budget.concurrency}
         if task.ancestors:
             parent = (await self.get(task.tenant, task.ancestors[-1])).task
@@ -263,7 +263,7 @@ def _new_id() -> str:
     return f"t-{secrets.token_hex(6)}"
 
 
-def _named(bundle: Bundle, grant: str) -> Grant:
+def named(bundle: Bundle, grant: str) -> Grant:
     if grant not in bundle.grants:
         raise Refused(
             "grant.unknown",

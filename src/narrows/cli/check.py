@@ -17,6 +17,25 @@ def add_check(parser: ArgumentParser) -> None:
     parser.set_defaults(run=_check)
 
 
+def add_reach(parser: ArgumentParser) -> None:
+    parser.add_argument("--grant", metavar="NAME", help="default: every grant")
+    add_json(parser)
+    parser.set_defaults(run=_reach)
+
+
+def _reach(options: Namespace) -> None:
+    for grant, rows in ask(options.config, "check.reach", grant=options.grant).items():
+        if options.json:
+            for row in rows:
+                emit(row)
+            continue
+        say(f"With no approval, a task of the grant {grant} can:", "bold")
+        for kind, title in (("effect", "change"), ("read", "read"), ("flow", "send")):
+            say(f"  {title}")
+            for text in [row["text"] for row in rows if row["kind"] == kind] or ["nothing"]:
+                say(f"    {visible(text)}")
+
+
 def _check(options: Namespace) -> int:
     decision = ask(
         options.config,

@@ -31,6 +31,7 @@ COMMANDS = {
     "log": ("log", "Read, verify or export the log"),
     "explain": ("log", "Tell the story of one decision"),
     "check": ("check", "Decide a call without making it"),
+    "reach": ("check", "Show the worst that a task can do with no approval"),
     "secret": ("secret", "Set, list or remove upstream credentials"),
     "resource": ("resource", "Give your own API a credential for checking artifacts"),
     "status": ("status", "Show the kernel's state"),

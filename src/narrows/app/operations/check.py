@@ -1,7 +1,8 @@
-"""A dry run: the same preparation and the same decision, with no charge, record or effect."""
+"""Dry runs: the same preparation and the same decision, with no charge, record or effect."""
 
 from narrows.adapters.mcp.catalog import listed_names
 from narrows.app.door import Visit, operation
+from narrows.broker.tasks import named
 from narrows.contract.bundle import OPERATOR
 from narrows.contract.canonical import Object, parse
 from narrows.contract.decide import not_granted
@@ -12,6 +13,16 @@ from narrows.contract.task import Task
 from narrows.point import evidence
 from narrows.point.point import place_of
 from narrows.wire.roles import Proposal, Ruling
+
+
+@operation
+async def reach(visit: Visit, grant: str | None) -> Object:
+    from narrows.config.reach import report
+
+    bundle = await visit.kernel.bundles.current(visit.tenant)
+    if grant:
+        named(bundle, grant)
+    return {name: report(bundle, name) for name in ([grant] if grant else bundle.grants)}
 
 
 @operation
