@@ -4,7 +4,7 @@ import pytest
 from narrows.config import builtin, model, network
 from narrows.contract.bundle import Bundle
 from narrows.contract.constraint import admits
-from narrows.contract.grant import Grant, Permit
+from narrows.contract.grant import Grant
 from narrows.contract.kinds import Place, read
 from narrows.contract.refusal import Refused
 
@@ -65,10 +65,10 @@ def test_a_rule_that_cannot_be_read_says_how_to_write_one(rule):
         network.check(rule)
 
 
-def completed(net=None, provider=None, permits=None):
+def completed(net=None, provider=None):
     table = provider and msgspec.convert({"url": "https://llm.test"} | provider, model.Table)
     servers, tools = builtin.parts(table)
-    grants = {"default": Grant(permits=permits or {})}
+    grants = {"default": Grant()}
     bundle = Bundle(tenant="t", servers=servers, tools=tools, grants=grants)
     return builtin.complete(bundle, msgspec.convert(net or {}, network.Table), table)
 
@@ -89,7 +89,6 @@ def credential(**changes):
         ({"provider": {"url": "llm.test"}}, "model.url"),
         ({"provider": {"prices": {"m": {"input": "$3", "output": "1 USD"}}}}, "2.50 USD"),
         ({"provider": {"prices": {"m": {"input": "1 EUR", "output": "1 USD"}}}}, "currency"),
-        ({"permits": {"narrows.extract": (Permit(),)}}, "needs a model"),
     ],
 )
 def test_a_mistake_is_named(config, told):

@@ -90,11 +90,6 @@ def complete(bundle: Bundle, net: network.Table, provider: model.Table | None) -
 def _grant(bundle: Bundle, name: str, provider: model.Table | None) -> Grant:
     grant = bundle.grants[name]
     permits = dict(grant.permits)
-    if "narrows.extract" in permits and not (provider and provider.extract):
-        raise ValueError(
-            f"The grant {name} names narrows.extract, which needs a model."
-            ' Set `extract = "MODEL-NAME"` under [model].'
-        )
     for action, more in network.permits(bundle, name).items():
         permits[action] = permits.get(action, ()) + more
     if provider:  # any model, unless the grant says which

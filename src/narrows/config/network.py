@@ -3,12 +3,13 @@
 import re
 from ipaddress import ip_network
 
+from narrows.config.patterns import read_pattern
 from narrows.contract.bundle import Bundle, Credential, Network
 from narrows.contract.constraint import ANYTHING, Constraint, Option
 from narrows.contract.grant import Permit
-from narrows.contract.kinds import Place, read
+from narrows.contract.kinds import Place
 from narrows.contract.manifest import Argument, Secret, Stated, Tool
-from narrows.contract.pattern import Part, Pattern, Star
+from narrows.contract.pattern import Pattern
 
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "UPGRADE")
 
@@ -113,27 +114,15 @@ def _read(rule: str) -> dict[str, Constraint]:
     schemes = [found["scheme"] or "https", *["http"] * bool(found["port"] and not found["scheme"])]
     return {
         "method": ANYTHING if tunnel else _one_of(*(methods or METHODS)),
-        "url": tuple(Option(_pattern(scheme, found)) for scheme in schemes),
+        "url": tuple(_url(scheme, found) for scheme in schemes),
     }
 
 
-def _pattern(scheme: str, rule: re.Match[str]) -> Pattern:
-    """Read as a URL, so that a rule and a request come to the same normal form."""
-    wild, port = rule["host"].startswith("*"), f":{rule['port']}" if rule["port"] else ""
-    url = f"{scheme}://{rule['host'].replace('*', 'x')}{port}{rule['path'] or '/**'}"
-    _, host, port, _, *path = read("url", url, Place()).parts
-    origin = (scheme, Star(suffix=host[1:]) if wild else host, port, Star())  # then any query
-    if "**" not in path:
-        return Pattern("url", (*origin, *map(_part, path)))
-    head, tail = path[: path.index("**")], path[path.index("**") + 1 :]
-    return Pattern("url", (*origin, *map(_part, head)), tuple(map(_part, tail)))
-
-
-def _part(segment: str) -> Part:
-    if segment.count("*") > 1:
-        raise ValueError("has more than one `*` in a part, or more than one `**`")
-    prefix, star, suffix = segment.partition("*")
-    return Star(prefix, suffix) if star else segment
+def _url(scheme: str, rule: re.Match[str]) -> Option:
+    port = f":{rule['port']}" if rule["port"] else ""
+    return read_pattern(
+        "url", f"{scheme}://{rule['host']}{port}{rule['path'] or '/**'}?**", Place()
+    )
 
 
 def _one_of(*values: str) -> Constraint:

@@ -72,6 +72,7 @@ class Dialer:
     def __init__(self, *urls: str, private: Iterable[str] = ()) -> None:
         self._named = {endpoint(url) for url in urls}
         self._private = [ip_network(each) for each in private]
+        self._last_numeric = ("", 0)
 
     def admits(self, host: str, port: int, address: str) -> bool:
         found, kind = reached(address), classify(address)
@@ -138,9 +139,11 @@ class Dialer:
     async def _guard(
         self, request: "aiohttp.ClientRequest", send: "aiohttp.ClientHandlerType"
     ) -> "aiohttp.ClientResponse":
-        host = request.url.raw_host or ""
-        if ":" in host or host.replace(".", "").isdigit():  # aiohttp asks no resolver about these
-            await self.resolve(host, request.url.port or 0)
+        host, port = request.url.raw_host or "", request.url.port or 0
+        numeric = ":" in host or host.replace(".", "").isdigit()  # aiohttp asks no resolver then
+        if numeric and (host, port) != self._last_numeric:
+            await self.resolve(host, port)
+            self._last_numeric = host, port
         response = await send(request)
         if response.status in (301, 302, 303, 307, 308):
             response.close()

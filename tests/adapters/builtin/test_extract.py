@@ -112,3 +112,9 @@ async def test_another_task_cannot_reveal_a_handle(rig):
     _, text = await start(rig)
     refusal = await rig.world.refused(await rig.world.task(), "narrows.reveal", value=text)
     assert refusal.code == "handle.unknown"
+
+
+async def test_with_no_model_it_says_what_to_set(rig):
+    await rig.start(permits={"narrows.extract": (Permit(),)})
+    refusal = await rig.world.refused(rig.task, "narrows.extract", text="", schema=SCHEMA)
+    assert "under [model]" in refusal.remedy

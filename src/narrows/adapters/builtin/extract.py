@@ -19,11 +19,16 @@ Ask: TypeAlias = Callable[[Api, Object], Awaitable[tuple[int, bytes]]]  # gives 
 
 MAX_SCHEMA_BYTES = 32_768
 _ANSWER_TOKENS = 4096
+# These can multiply the work of validation without bound, on the kernel's one thread.
+_COSTLY = re.compile(r'"(\$(ref|dynamicRef|recursiveRef)|unevaluated(Properties|Items))"')
 _FENCE = re.compile(r"\A```\w*|```\Z")
 
 
 async def extract(cleared: Cleared, ask: Ask) -> Object:
     settings, schema = cleared.bundle.model, cleared.arguments["schema"]
+    if not settings.extract:
+        remedy = 'The operator can set `extract = "MODEL"` under [model].'
+        raise Unsent("extract.model", "narrows.extract has no model to ask.", remedy)
     if "schema" in cleared.expanded:
         raise Unsent("extract.schema", "The schema holds a handle.", "Write it out.")
     validator = _validator(schema)
@@ -59,9 +64,8 @@ def _validator(schema: Object) -> jsonschema_rs.Validator:
         raise Unsent("extract.schema", "The schema has no `properties`.", "Name each field there.")
     if len(canonical(schema)) > MAX_SCHEMA_BYTES:
         raise Unsent("extract.schema", f"The schema is over {MAX_SCHEMA_BYTES >> 10} KiB.")
-    # References can multiply the work of validation without bound, on the kernel's one thread.
-    if re.search(rb'"\$(ref|dynamicRef|recursiveRef)"', canonical(schema)):
-        raise Unsent("extract.schema", "The schema holds a reference.", "Write it out in place.")
+    if found := _COSTLY.search(as_text(schema)):
+        raise Unsent("extract.schema", f"The schema uses {found[0]}.", "Write it out without.")
     try:
         return jsonschema_rs.validator_for(
             schema, offline=True, pattern_options=jsonschema_rs.RegexOptions()

@@ -5,6 +5,8 @@ bytes when a connection turns to TLS, or when it is cut.
 """
 
 import asyncio
+import fcntl
+import os
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Coroutine
@@ -17,6 +19,7 @@ Pay: TypeAlias = Callable[[int], Awaitable[None]]  # for so many bytes, before t
 
 _READ = 1 << 16
 _BULK = 1 << 18
+_PIPE = 1 << 20
 
 
 class Channel:
@@ -47,6 +50,8 @@ class Channel:
 
     async def pour(self, sink: "Channel", pay: Pay, most: float = inf) -> float:
         """Copies until the end, or until `most` bytes. Returns how many of those are missing."""
+        if _PIPE < most < inf and type(self._socket) is type(sink._socket) is socket.socket:
+            return await self._splice(sink, pay, int(most))
         buffer = memoryview(bytearray(int(min(most, _BULK))))
         while most and (size := await self._fill(buffer[: int(min(most, _BULK))])):
             await pay(size)
@@ -70,6 +75,25 @@ class Channel:
 
     def close(self) -> None:
         self._socket.close()
+
+    async def _splice(self, sink: "Channel", pay: Pay, most: int) -> int:
+        """With no TLS on either side, the bytes need not come through this process at all."""
+        source, target, (out, into) = self._socket.fileno(), sink._socket.fileno(), os.pipe()
+        try:
+            with suppress(OSError):
+                fcntl.fcntl(into, fcntl.F_SETPIPE_SZ, _PIPE)
+            while most:
+                if not (held := await self._when_ready(os.splice, source, into, min(most, _PIPE))):
+                    break
+                await pay(held)
+                most -= held
+                while held:
+                    held -= await sink._when_ready(os.splice, out, target, held, writing=True)
+                await asyncio.sleep(0)
+        finally:
+            os.close(out)
+            os.close(into)
+        return most
 
     async def _fill(self, buffer: memoryview) -> int:
         size = last = await self._when_ready(self._socket.recv_into, buffer)
