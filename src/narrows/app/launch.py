@@ -46,11 +46,11 @@ class LocalServers:
             for variable, value in server.env.items()
         }
         if server.sandbox == "none":
-            command = (server.code.get("program", server.command[0]), *server.command[1:])
+            command = (server.code or server.command[0], *server.command[1:])
             begin = partial(_Unconfined.start, command, bundle.folder, env, streams)
             await self._sandboxes.start(running, begin)
             return
-        pinned = await asyncio.to_thread(code.verified, server.code.get("digest", ""), home)
+        pinned = await asyncio.to_thread(code.verified, server.code, home)
         spec = Spec(
             command=pinned.command,
             state=str(home),

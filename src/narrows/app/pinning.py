@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from narrows.contract.bundle import Bundle
-from narrows.contract.canonical import Object
 from narrows.contract.manifest import Server
 from narrows.contract.refusal import Refused
 
@@ -26,21 +25,22 @@ def pinned(bundle: Bundle, home: Path, environment: Mapping[str, str]) -> Bundle
     return replace(bundle, servers=servers)
 
 
-def _pin(bundle: Bundle, server: Server, home: Path, environment: Mapping[str, str]) -> Object:
+def _pin(bundle: Bundle, server: Server, home: Path, environment: Mapping[str, str]) -> str:
+    """The digest of a confined server's code. Of an unconfined one, only its program's path."""
     if server.sandbox == "none":
         name = server.command[0]
         named = os.path.join(bundle.folder, os.path.expanduser(name)) if "/" in name else name
         if (program := shutil.which(named, path=environment.get("PATH"))) is None:
             remedy = "Install it, or give its full path in `command`."
             raise Refused("code.unpinnable", f"The program {name} was not found.", remedy)
-        return {"program": os.path.abspath(program)}
+        return os.path.abspath(program)
 
     from narrows.sandbox import code, process
 
     process.require(server.sandbox)
     written = [each.write for each in bundle.servers.values()]
     written += [each.write for each in bundle.sandboxes.values()]
-    digest = code.pin(
+    return code.pin(
         server.command,
         project=Path(bundle.folder),
         writable=[Path(bundle.folder, path) for paths in written for path in paths],
@@ -48,4 +48,3 @@ def _pin(bundle: Bundle, server: Server, home: Path, environment: Mapping[str, s
         host_env=environment,
         server_env={name: value for name, value in server.env.items() if isinstance(value, str)},
     )
-    return {"digest": digest}

@@ -100,14 +100,15 @@ class Sandboxes:
             if terms.read or terms.write:
                 view = kernel.part(_views).of(bundle, task)
                 running.workspace = workspace = await running.resources.enter_async_context(view)
-                root = workspace._namespace.inside(Path("/")) if workspace.enter else "/"
+                root = workspace.inside(Path("/")) if workspace.enter else "/"
                 spec = replace(spec, enter=tuple(workspace.enter), root=root)
             if networked and task:
                 from narrows.app.exits import Exits
 
                 running.exits = Exits(kernel, bundle, task, running.server)
                 running.resources.push_async_callback(running.exits.close)
-                spec = network.with_egress(spec, running.exits.authority, terms.network)
+                rules = None if running.server else terms.network
+                spec = network.with_egress(spec, running.exits.authority, rules)
         except BaseException:
             await running.resources.aclose()
             raise

@@ -67,7 +67,7 @@ def _protected(bundle: Bundle) -> Iterator[Path]:
     yield from (project / name for name in bundle.inputs)
     for server in bundle.servers.values():
         if server.sandbox == "none":
-            words = (server.code.get("program", ""), *server.command)
+            words = (server.code, *server.command)
             yield from (project / word for word in words if os.path.isfile(project / word))
 
 

@@ -80,6 +80,7 @@ def arguments(spec: Spec, passed: list[int]) -> list[str]:
     found = [*_system(), "--proc", "/proc", "--dev", "/dev"]
     for folder in _scratch():
         found += ["--size", str(spec.limits.memory), "--tmpfs", folder]
+    found += ["--dir", spec.cwd]
     for link, target in spec.links.items():
         found += ["--symlink", target, link]
     # Outer folders first, or they would cover the inner ones.

@@ -20,13 +20,14 @@ ROOT_VARIABLES = (
     *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT"),
 )
 BROWSER_POLICIES = ("/etc/chromium/policies/managed", "/etc/opt/chrome/policies/managed")
+LOOPBACK = re.compile(r"(^|[ /])(localhost|127\.0\.0\.1|\[::1])([:/]|$)")
 NO_KEY = "narrows-holds-the-key"  # clients will not start without one
 
 
-def with_egress(spec: Spec, authority: str, rules: Sequence[str]) -> Spec:
+def with_egress(spec: Spec, authority: str, agent_rules: Sequence[str] | None) -> Spec:
     """Add the egress proxy, which signs with the certificate `authority`."""
-    # Loopback is the sandbox's own, for its test servers, unless a rule names the host's.
-    named = any(re.search(r"(^|[ /])(localhost|127\.0\.0\.1|\[::1])([:/]|$)", r) for r in rules)
+    # An agent's loopback is its own, for its test servers, unless a rule names the host's.
+    named = agent_rules is None or any(map(LOOPBACK.search, agent_rules))
     direct = [KERNEL_HOST] if named else [KERNEL_HOST, "localhost", "127.0.0.1", "::1"]
     proxies = {"HTTP_PROXY": PROXY, "HTTPS_PROXY": PROXY, "NO_PROXY": ",".join(direct)}
     browser = {

@@ -216,7 +216,7 @@ def _spawn(bwrap: str, spec: Spec, streams: Streams, kernel: int) -> subprocess.
             *spec.enter,
             *(bwrap, "--unshare-all", "--unshare-user", "--hostname", "narrows"),
             *("--uid", str(uid), "--gid", str(gid), "--cap-drop", "ALL"),
-            *("--die-with-parent", "--as-pid-1", "--dir", spec.cwd),
+            *("--die-with-parent", "--as-pid-1"),
             *(("--seccomp", descriptor(seccomp.program())) if direct else gvisor.PROC),
             *mounts.arguments(spec, passed),
         ]

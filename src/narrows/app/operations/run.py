@@ -45,7 +45,9 @@ async def start(
     home = None if browser else kernel.home / "homes" / bundle.tenant / digest("home", grant)[:16]
 
     name = os.path.basename(command[0])
-    task = await kernel.broker.start(bundle.tenant, grant, name, OPERATOR, sandboxed=True)
+    task = await kernel.broker.start(
+        bundle.tenant, grant, name, OPERATOR, sandboxed=True, home=str(home or "")
+    )
     try:
         running = await _attend(visit, bundle, task, spec, home, env)
         killed = running.ended_by
