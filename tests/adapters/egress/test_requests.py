@@ -245,3 +245,45 @@ async def test_a_client_that_leaves_ends_its_call(rig):
     await until(lambda: site.seen)
     outgoing.close()
     await until(lambda: not rig.world.point.flights)
+
+
+async def test_it_serves_a_unix_socket_too(rig, tmp_path, monkeypatch):
+    async def large(request, body):
+        return web.Response(body=b"a" * 3_000_000)
+
+    site = await rig.site(large)
+    await rig.start(f"GET {site.at}")
+    monkeypatch.chdir(tmp_path)
+    await rig.exits.serve(socket.create_server("egress", family=socket.AF_UNIX), None)
+    incoming, outgoing = await asyncio.open_unix_connection("egress")
+    outgoing.write(f"GET {site.base}/ HTTP/1.0\r\n\r\n".encode())
+    assert (await incoming.read()).endswith(b"\r\n\r\n" + b"a" * 3_000_000)
+    outgoing.close()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("GET /", "OPTIONS *", "GET ftp://{at}/", "GET http://me:pw@{at}/", "GET http://[{at}/"),
+        *("CONNECT {at}/a", "CONNECT me@{at}", "CONNECT :", "GET http://{at}/\xff", "\x16\x03"),
+    ],
+)
+async def test_a_target_that_cannot_be_read_is_refused_and_logged(rig, line):
+    site = await rig.site()
+    await rig.start(f"GET {site.at}")
+    incoming, _ = await rig.send(f"{line.format(at=site.at)} HTTP/1.1\r\nHost: {site.at}\r\n\r\n")
+    assert (await incoming.readline()).startswith(b"HTTP/1.1 400")
+    assert ((await rig.logged())[0].code, site.seen) == ("request.malformed", [])
+
+
+@pytest.mark.parametrize("answer", [b"", b"not HTTP\r\n\r\n", b"HTTP/1.1 101 Other\r\n\r\n"])
+async def test_a_server_that_does_not_speak_http_is_a_bad_gateway(rig, answer):
+    async def talk(incoming, outgoing):
+        await incoming.readuntil(b"\r\n\r\n")
+        outgoing.write(answer)
+        outgoing.close()
+
+    async with await asyncio.start_server(talk, "127.0.0.1", 0) as server:
+        at = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        await rig.start(f"GET {at}")
+        assert "502 narrows: server.lost" in (await rig.curl("-i", f"http://{at}"))[1]
