@@ -24,7 +24,8 @@ def _run(options: argparse.Namespace) -> None:
 
 def apply(config: str | None, *, yes: bool, json: bool = False, quiet: bool = False) -> int:
     """Returns the version of the bundle in force. With `quiet`, only warnings are shown."""
-    link = Link(config, "apply.apply", config=find_config(config), environ=dict(os.environ))
+    environ = {name: value for name, value in os.environ.items() if (name + value).isprintable()}
+    link = Link(config, "apply.apply", config=find_config(config), environ=environ)
     told: set[str] = set()
     for question in link:
         for change in () if quiet and yes else question["changes"]:

@@ -66,9 +66,10 @@ def recoded(old: Bundle, new: Bundle) -> list[Change]:
 
 
 def changes(old: Bundle, new: Bundle) -> list[Change]:
+    kept = {action: tool for action, tool in old.tools.items() if tool.server in new.servers}
     found = [
         *_each("server", old.servers, new.servers, _server),
-        *_each("tool", old.tools, new.tools, _tool),
+        *_each("tool", kept, new.tools, _tool),
         *_each("grant", old.grants, new.grants, _grant),
         *_each("class", old.classes, new.classes, _class),
         *_each("person", old.people, new.people, _person),

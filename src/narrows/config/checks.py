@@ -1,20 +1,22 @@
 """What only shows in the whole bundle: trust that a task could forge, and rules that do nothing."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
+
+import jsonschema_rs
 
 from narrows.config.keys import Key, nearest
 from narrows.config.load import Loaded
+from narrows.config.policies import policy_doubts
 from narrows.config.servers import overlap
 from narrows.config.tools import require_readonly
 from narrows.contract.bundle import Bundle
-from narrows.contract.canonical import select
 from narrows.contract.constraint import admits
-from narrows.contract.grant import Grant, Permit
+from narrows.contract.grant import Grant, Permit, Rules
 from narrows.contract.kinds import Place, read
 from narrows.contract.manifest import Errand, Tool
-from narrows.contract.policy import Policy, Rule, read_rules
-from narrows.contract.refusal import Refused
 
 
 def require_sound(loaded: Loaded, bundle: Bundle, lookups: Mapping[str, Key]) -> None:
@@ -33,11 +35,30 @@ def require_sound(loaded: Loaded, bundle: Bundle, lookups: Mapping[str, Key]) ->
             raise (loaded.key / "records" / name / "file").wrong(fault, fix)
 
 
+def require_effective(loaded: Loaded, bundle: Bundle) -> None:
+    """A check that would never be made, or a tool that would hide another, is no mere doubt."""
+    labels = _labels(bundle)
+    for name, verifier in bundle.verifiers.items():
+        for label in sorted(verifier.required_for - labels):
+            key = loaded.key / "verifiers" / name / "required_for"
+            raise key.wrong(f"names `{label}`, which no argument has", nearest(label, labels))
+    shown = Counter(tool.listed or tool.name for tool in bundle.tools.values())
+    for tool in bundle.tools.values():
+        if shown[tool.listed] > 1 and tool.server in loaded.tools:
+            key = loaded.tools[tool.server][tool.name].key / "listed"
+            raise key.wrong("is the name of another tool", "Choose one of its own.")
+
+
 def doubts(loaded: Loaded, bundle: Bundle) -> list[str]:
-    found = [*_policy_doubts(loaded, bundle), *_people_doubts(loaded, bundle)]
+    found = [*policy_doubts(loaded, bundle), *_people_doubts(loaded, bundle)]
+    found += _schema_doubts(loaded, bundle)
     for name, grant in bundle.grants.items():
         found += _grant_doubts(loaded.key / "grants" / name, bundle, grant)
     return list(dict.fromkeys(found))
+
+
+def _labels(bundle: Bundle) -> set[str]:
+    return {tool.label(name) for tool in bundle.tools.values() for name in tool.arguments}
 
 
 def _permits(bundle: Bundle) -> Iterator[tuple[Tool, Permit]]:
@@ -61,8 +82,8 @@ def _require_trusted(loaded: Loaded, bundle: Bundle, call: Errand, key: Key) -> 
                 fix = "If it cannot, list in its manifest what it does change: `writes = [...]`."
                 raise key.wrong(fault, fix)
     server = bundle.servers[tool.server]
-    others = [each for name, each in bundle.servers.items() if name != tool.server]
-    for path in (p for each in (*others, *bundle.sandboxes.values()) for p in each.write):  # type: ignore[attr-defined]
+    others = [each.write for name, each in bundle.servers.items() if name != tool.server]
+    for path in chain(*others, *(each.write for each in bundle.sandboxes.values())):
         if any(overlap(path, mount) for mount in server.read + server.write):
             fault = f"relies on {tool.server}, which reads {path}, where a task can write"
             raise key.wrong(fault, "Keep that server's files in a folder of their own.")
@@ -87,6 +108,8 @@ def _grant_doubts(key: Key, bundle: Bundle, grant: Grant) -> Iterator[str]:
     if "narrows.extract" in grant.permits and not bundle.model.extract:
         fix = 'Set `extract = "MODEL-NAME"` under [model].'
         yield key.warning("names narrows.extract, which has no model to ask", fix)
+    yield from _bare_folders(key / "ask", grant.ask)
+    yield from _bare_folders(key / "deny", grant.deny)
     for action, permits in grant.permits.items():
         server = bundle.servers[bundle.tools[action].server]
         least = bundle.tiers.get(bundle.tools[action].risk, "none")
@@ -99,72 +122,33 @@ def _grant_doubts(key: Key, bundle: Bundle, grant: Grant) -> Iterator[str]:
             yield key.warning(f"asks before {action}, which nobody may approve", fix)
 
 
+def _bare_folders(key: Key, rules: Rules) -> Iterator[str]:
+    limits = [limit for each in rules.values() for rule in each for limit in rule.values()]
+    for option in dict.fromkeys(chain(*limits)):
+        if (pattern := option.pattern) and pattern.kind == "path" and pattern.exact:
+            path = Path(*map(str, pattern.head))
+            if path.is_absolute() and path.is_dir():
+                fault = f"names the folder {path}, but nothing in it"
+                yield key.warning(fault, "End the pattern in `/**`.")
+
+
+def _schema_doubts(loaded: Loaded, bundle: Bundle) -> Iterator[str]:
+    for tool in bundle.tools.values():
+        try:
+            jsonschema_rs.validator_for(tool.definition.get("inputSchema", True), offline=True)
+        except (ValueError, jsonschema_rs.ReferencingError):
+            fault = f"has no valid schema for {tool.name}, so every call to it is refused"
+            yield (loaded.key / "servers" / tool.server).warning(fault, "Mend it in the server.")
+
+
 def _people_doubts(loaded: Loaded, bundle: Bundle) -> Iterator[str]:
-    labels = {tool.label(name) for tool in bundle.tools.values() for name in tool.arguments}
+    labels = _labels(bundle)
     for name, person in bundle.people.items():
         for label in sorted(person.endorses - labels):
             key = loaded.key / "people" / name / "endorses"
             yield key.warning(f"names `{label}`, which no argument has", nearest(label, labels))
-    for name, verifier in bundle.verifiers.items():
-        for label in sorted(verifier.required_for - labels):  # its check would never be made
-            key = loaded.key / "verifiers" / name / "required_for"
-            raise key.wrong(f"names `{label}`, which no argument has", nearest(label, labels))
     for name, each in bundle.classes.items():
         if each.owner not in bundle.people:
             fault = f"is `{each.owner}`, who is not under [people], so nobody can declassify it"
             key = loaded.key / "classes" / name / "owner"
             yield key.warning(fault, nearest(each.owner, bundle.people))
-
-
-def _policy_doubts(loaded: Loaded, bundle: Bundle) -> Iterator[str]:
-    key = loaded.key / "policies"
-    rules = [
-        rule
-        for layer, each in bundle.layers.items()
-        for file, text in each.files.items()
-        for rule in read_rules(layer, file, text)
-    ]
-    if not bundle.layers:
-        return
-    policies = {action: Policy(bundle, rules, action) for action in bundle.tools}
-    for rule in rules:
-        scope = [policy for policy in policies.values() if any(r is rule for r in policy.rules)]
-        for fault, fix in _rule_doubts(bundle, rule, scope):
-            yield (key / rule.layer).warning(f"has the rule {rule.name}, {fault}", fix)
-    granted = sorted({action for grant in bundle.grants.values() for action in grant.permits})
-    for layer in bundle.layers:
-        shut = [
-            action
-            for action in granted
-            if layer in policies[action].governing
-            and not any(r.layer == layer and not r.forbids for r in policies[action].rules)
-        ]
-        if shut:
-            fault = f"permits no call to {', '.join(shut):.300}, so each is denied"
-            yield (key / layer).warning(fault, "Add a permit, or narrow the layer's `governs`.")
-
-
-def _rule_doubts(bundle: Bundle, rule: Rule, scope: list[Policy]) -> Iterator[tuple[str, str]]:
-    roles = {role for person in bundle.people.values() for role in person.roles}
-    known = {
-        "Action": {*bundle.tools, *bundle.servers, "R0", "R1", "R2"},
-        "Server": set(bundle.servers),
-        "Role": roles,
-    }
-    for field in ("*.entity", "*.entities"):
-        for entity in select(rule.cedar, field):
-            kind, id = entity["type"], entity["id"]
-            if kind != "User" and id not in known.get(kind, ()):
-                fix = nearest(id, known[kind]) if kind in known else nearest(kind, [*known, "User"])
-                yield f'which can never match {kind}::"{id}": there is none', fix
-    for obligation in rule.obligations if scope else ():
-        try:
-            needs = scope[0].needs(rule, obligation)
-        except Refused as refusal:
-            yield f"whose obligation `{obligation}` cannot be met", refusal.remedy
-            continue
-        for need in needs:
-            if need.kind in ("role", "second") and need.subject not in ("", *roles):
-                yield f"which needs the role `{need.subject}`", "Give someone that role."
-            if need.kind == "second" and len(bundle.people) < 2:
-                yield "which needs a second person", "Name two under [people]."

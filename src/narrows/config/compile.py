@@ -46,12 +46,12 @@ def bundle_from_text(
 
 def compile_bundle(loaded: Loaded, pinned: Bundle, definitions: Definitions) -> Bundle:
     """`pinned` is the config's `outline`. What is doubtful is added to `loaded.warnings`."""
-    config, key = loaded.config, loaded.key
+    config, key, timing = loaded.config, loaded.key, structs.asdict(loaded.config.timing)
     bundle = structs.replace(
         _with_tools(loaded, pinned, definitions),
         tiers=config.tiers,
         approvals=_approvals(loaded),
-        timing=Timing(*structs.astuple(config.timing)),
+        timing=Timing(**{k.removesuffix("_seconds"): v for k, v in timing.items()}),
     )
     reader = RuleReader(bundle, loaded.warnings)
     bundle = structs.replace(
@@ -72,6 +72,7 @@ def compile_bundle(loaded: Loaded, pinned: Bundle, definitions: Definitions) -> 
     with _naming(key):
         bundle = builtin.complete(bundle, config.network, config.model)
     checks.require_sound(loaded, bundle, {name: at for name, (_, at) in reader.lookups.items()})
+    checks.require_effective(loaded, bundle)
     loaded.warnings += checks.doubts(loaded, bundle)
     return bundle
 

@@ -32,6 +32,8 @@ class Constraints:
     def read(
         self, written: Written, argument: Argument, place: Place, key: Key, holds_back: bool = False
     ) -> Constraint:
+        if holds_back and written == []:
+            raise key.wrong("is empty, so the rule can never match", "Remove the rule.")
         options = []
         for each, at in several(written, key):
             try:

@@ -1,7 +1,7 @@
 """A written pattern, normalised by the same reader as the values that it is to match.
 
 Each wildcard is swapped for a word that every reader leaves alone, and swapped back afterwards.
-All of these raise ValueError with the rest of the sentence "The pattern ...".
+A mistake raises ValueError with the rest of the sentence "The pattern ...".
 """
 
 import re
@@ -22,6 +22,8 @@ def read_pattern(kind: Kind, text: str, place: Place, *, holds_back: bool = Fals
     """Only a rule that `holds_back` a call may end in a second `/**`."""
     if kind == "uri" and not re.match(r"file:/|(?!file:)[a-z][\w+.-]*:", text, re.IGNORECASE):
         kind, text = "path", re.sub("(?i)^file:", "", text)
+    if kind == "path" and "://" in text:
+        raise ValueError("is a URL, where a path belongs")
     if holds_back and text.endswith("/**") and text.count("**") == 2:
         return structs.replace(read_pattern(kind, text[:-3], place), beneath=True)
     if kind in ("url", "uri"):

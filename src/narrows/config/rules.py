@@ -9,7 +9,7 @@ from msgspec import structs
 
 from narrows.config.constraints import Constraints
 from narrows.config.keys import Key, nearest, several, typed
-from narrows.config.schema import CallTable, GrantTable, PersonTable, RulesTable, RuleTable
+from narrows.config.schema import CallTable, GrantTable, RulesTable, RuleTable
 from narrows.config.tools import ASKS_THE_CLIENT, errand
 from narrows.contract.bundle import Bundle
 from narrows.contract.canonical import digest
@@ -17,6 +17,7 @@ from narrows.contract.constraint import Option
 from narrows.contract.grant import Grant, Limits, Permit, Rules
 from narrows.contract.kinds import Kind, Place
 from narrows.contract.manifest import Argument, Errand, Server, Tool
+from narrows.contract.refusal import Refused
 
 Use = Literal["allow", "ask", "deny"]
 
@@ -63,7 +64,8 @@ class RuleReader:
         else:
             found = [action for action in tools if self._covers(written, action, use)]
         if not found:
-            self._never(key, "names no tool", nearest(written, tools), use)
+            known = {f"{tool.server}.*" for tool in tools.values()} if "*" in written else tools
+            self._never(key, "names no tool", nearest(written, {*known} - {written}), use)
         return found
 
     def _covers(self, wildcard: str, action: str, use: Use) -> bool:
@@ -158,20 +160,20 @@ def delegated(
 ) -> Rules:
     """What a parent asks for its child: a list of actions, or a table like a grant's `allow`.
 
-    Wildcards stand for the actions `among`, which are the parent's. It may come from a model, so
-    it can add no lookup, and any mistake is refused.
+    Only the actions `among`, which are the parent's, are known here. It may come from a model, so
+    any mistake is refused, and so is a lookup that the bundle does not fix.
     """
-    key, mistakes = Key("delegation") / "allow", list[str]()
+    key, mistakes = Key("The delegation") / "allow", list[str]()
     if isinstance(allow, list):
         allow = {action: {} for action in typed(allow, list[str], key)}
-    table = typed({"may": allow}, PersonTable, Key("delegation")).may
-    reader = RuleReader(bundle, mistakes)
-    rules = reader.rules(table, key)
-    if mistakes:
-        raise key.wrong("is not valid", mistakes[0])
+    tools = {action: bundle.tools[action] for action in (bundle.tools if among is None else among)}
+    reader = RuleReader(structs.replace(bundle, tools=tools), mistakes)
+    rules = reader.rules(typed(allow, RulesTable, key), key)
     for name in reader.lookups.keys() - bundle.lookups.keys():
-        raise reader.lookups[name][1].wrong("is in no grant", "Leave it out.")
-    return {a: each for a, each in rules.items() if among is None or a in among or a in table}
+        mistakes.append(reader.lookups[name][1].warning("is in no grant", "Leave it out."))
+    if mistakes:
+        raise Refused("delegation.widens", mistakes[0])
+    return rules
 
 
 def _kinds(argument: Argument) -> tuple[Kind, ...]:

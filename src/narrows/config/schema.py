@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, TypeAlias
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, json
 
 from narrows.config.model import Table as ModelTable
 from narrows.config.network import Table as NetworkTable
@@ -252,3 +252,13 @@ class Config(Table, frozen=True):
     tiers: dict[Risk, Tier] = {}
     approvals: ApprovalsTable = field(default_factory=ApprovalsTable)
     timing: TimingTable = field(default_factory=TimingTable)
+
+
+def json_schema() -> bytes:
+    """For editors. `python -m narrows.config.schema` prints it."""
+    draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.format(json.encode(draft | json.schema(Config)), indent=1) + b"\n"
+
+
+if __name__ == "__main__":
+    print(json_schema().decode(), end="")

@@ -12,6 +12,8 @@ from narrows.config.schema import RecordsTable, SandboxTable, ServerTable
 from narrows.contract.bundle import Bundle, Network, Records, Sandbox, Verifier
 from narrows.contract.kinds import Place, read
 from narrows.contract.manifest import Secret, Server
+from narrows.contract.refusal import Refused
+from narrows.sandbox.mounts import exposable
 
 PROJECT = "project"  # the class of what is in the project folder
 
@@ -63,6 +65,17 @@ def headers(written: dict[str, str | Secret], key: Key) -> dict[str, str | Secre
         if not (_HEADER.fullmatch(name) and text.isprintable()):
             raise (key / name).wrong("is no HTTP header", "Remove line ends and other such marks.")
     return written
+
+
+def secrets_named(bundle: Bundle) -> set[str]:
+    values: list[object] = [bundle.approvals.webhook_secret, Secret(bundle.model.secret)]
+    for server in bundle.servers.values():
+        values += (*server.env.values(), *server.headers.values())
+    for credential in bundle.network.credentials:
+        values += credential.headers.values()
+    for verifier in bundle.verifiers.values():
+        values += verifier.headers.values()
+    return {value.secret for value in values if isinstance(value, Secret) and value.secret}
 
 
 def overlap(one: str | Path, other: str | Path) -> bool:
@@ -128,9 +141,12 @@ def _records(table: RecordsTable, key: Key) -> Records:
 
 def _mounts(loaded: Loaded, written: list[str], key: Key, home: Path) -> tuple[str, ...]:
     for path, at in several(written, key):
-        if overlap(loaded.path(path), home.resolve()):
-            fix = "Mount a narrower folder, or set NARROWS_HOME to one outside it."
-            raise at.wrong(f"would expose the kernel's state in {home}", fix)
+        try:
+            exposable(loaded.path(path), str(home))
+        except Refused as refusal:
+            raise at.wrong("is too wide", str(refusal)) from None
+        if not Path(loaded.path(path)).exists():
+            loaded.warnings.append(at.warning("does not exist", "Create it, or mend the path."))
     return tuple(dict.fromkeys(map(loaded.path, written)))
 
 

@@ -12,6 +12,7 @@ from narrows.config.schema import ArgumentTable, CallTable, ReturnsTable, ToolTa
 from narrows.contract.canonical import Json, Object, select
 from narrows.contract.kinds import Kind, Place, read
 from narrows.contract.manifest import Argument, Errand, Returns, Server, Tool
+from narrows.contract.refusal import Refused
 
 
 def _content(names: str) -> dict[str, Kind | ArgumentTable]:
@@ -54,8 +55,11 @@ def tools_of(
     described, key = dict(loaded.tools[name]), loaded.key / "servers" / name / "tools"
     if definitions is None:
         definitions = {n: _defined(n, d, server) for n, d in described.items() if "/" not in n}
+    # I3: what the manifest does not describe may return whatever any of the server's tools does.
+    classes = sorted({c for each in described.values() for c in _classes(each.table.returns)})
+    unknown = ToolTable(returns=ReturnsTable(classes=classes))
     if server.protocol == "mcp":
-        for method, table in _methods(server, described).items():
+        for method, table in _methods(server, described, unknown).items():
             stated = described.get(method, Described(ToolTable(), key / method))
             described[method] = structs.replace(stated, table=overlay(table, stated.table))
             definitions = {**definitions, method: {}}
@@ -67,7 +71,7 @@ def tools_of(
     if undescribed:
         fault = f"does not describe {', '.join(undescribed):.300}"
         loaded.warnings.append(key.warning(fault, "Each is R2, and all its arguments are targets."))
-    described |= {tool: Described(ToolTable(), key / tool) for tool in undescribed}
+    described |= {tool: Described(unknown, key / tool) for tool in undescribed}
 
     return {
         f"{name}.{tool}": _tool(loaded, name, tool, described[tool], definition)
@@ -96,7 +100,9 @@ def with_defaults(tool: Tool, names: Collection[str]) -> Tool:
     for name in names:
         argument, default = arguments[name], (_property(tool.definition, name) or {}).get("default")
         if argument.default is None and default not in (None, [], {}):
-            with suppress(ValueError):  # a default such as "" for a URL stands for no target
+            with suppress(
+                ValueError, Refused
+            ):  # a default such as "" for a URL stands for no target
                 for each in select(default, "") if not argument.currency else ():
                     read(argument.kind, each, Place("/"))
                 arguments[name] = structs.replace(argument, default=default)
@@ -116,11 +122,11 @@ def require_readonly(tool: Tool, key: Key) -> None:
         raise key.wrong(fault, "If it has none, state `readonly = true` in its manifest.")
 
 
-def _methods(server: Server, described: Mapping[str, Described]) -> dict[str, ToolTable]:
-    # What a server's tools can return, its resources and prompts can too.
-    classes = sorted({c for each in described.values() for c in _classes(each.table.returns)})
+def _methods(
+    server: Server, described: Collection[str], unknown: ToolTable
+) -> dict[str, ToolTable]:
     offered = {
-        method: structs.replace(table, returns=ReturnsTable(classes=classes))
+        method: overlay(unknown, table)
         for capability, methods in _METHODS.items()
         for method, table in methods.items()
         if capability in server.pins.get("capabilities", ()) or method in described

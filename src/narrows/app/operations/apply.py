@@ -14,7 +14,8 @@ from narrows.app.kernel import Kernel
 from narrows.config.changes import Change, changes, recoded, to_start, unsigned
 from narrows.config.compile import Definitions, compile_bundle
 from narrows.config.load import Loaded, load, load_text
-from narrows.config.servers import outline
+from narrows.config.reach import reach_changes
+from narrows.config.servers import outline, secrets_named
 from narrows.contract.bundle import Bundle
 from narrows.contract.refusal import Refused
 
@@ -77,10 +78,17 @@ async def apply_file(
         await consent(Question("start", unseen))
     bundle = await _complete(kernel, loaded, *await _discover(kernel, bundle))
 
+    for name in sorted(secrets_named(bundle) - {*await kernel.broker.secrets.names(tenant)}):
+        loaded.warnings.append(f"The secret {name} is not set. Run `narrows secret set {name}`.")
+
     # 3. Sign what differs.
-    if unsigned(old) == bundle and await _still_good(kernel, old):
+    good = await _still_good(kernel, old)
+    if good and unsigned(old) == bundle:
         return Applied(old.version, False, loaded.warnings)
-    if differences := changes(old, bundle):
+    differences = [*changes(old, bundle), *reach_changes(old, bundle)]
+    if old.version and not good:
+        differences.append(Change("changes", "the bundle, as the last is revoked or near its end"))
+    if differences:
         await consent(Question("sign", differences, loaded.warnings))
     if (await _in_force(kernel, tenant)).version != old.version:
         reason = "Another config was applied meanwhile, so the changes shown are out of date."
