@@ -1,7 +1,7 @@
 from ipaddress import IPv4Address, IPv6Address
 
 import pytest
-from aiohttp import web
+from aiohttp import ClientError, web
 from aiohttp.test_utils import RawTestServer
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,6 +47,8 @@ def test_only_an_address_or_a_range_names_a_private_host():
 async def site():
     async def answer(request):
         server.seen.append((request.path, request.headers.get("Cookie")))
+        if request.path == "/dropped":
+            request.transport.abort()
         if request.path == "/moved":
             return web.Response(status=302, headers={"Location": "/"})
         return web.Response(text="hello", headers={"Set-Cookie": "a=b"})
@@ -86,3 +88,11 @@ async def test_a_session_follows_no_redirect_and_keeps_no_cookie(site):
         with pytest.raises(Refused, match="redirect"):
             await http.get(f"{site.base}/moved")
     assert site.seen == [("/", None), ("/moved", None)]
+
+
+async def test_a_session_sends_nothing_twice(site):
+    async with Dialer(site.base).session() as http:
+        await (await http.get(site.base)).read()
+        with pytest.raises(ClientError):
+            await http.delete(f"{site.base}/dropped")
+    assert [path for path, _ in site.seen] == ["/", "/dropped"]

@@ -113,7 +113,7 @@ class Dialer:
             raise unreachable(host, error) from None
 
     def session(self, **options: Any) -> "aiohttp.ClientSession":
-        """With no cookies and no proxy. A redirect is refused. The caller closes it."""
+        """With no cookies, no proxy and no retries. A redirect is refused. The caller closes it."""
         import aiohttp  # slow to import
         from aiohttp.abc import AbstractResolver
 
@@ -128,13 +128,15 @@ class Dialer:
             async def close(self) -> None:
                 pass
 
-        return aiohttp.ClientSession(
+        session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(resolver=Resolver(), ssl=client_tls(), limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             middlewares=(self._guard,),
             trust_env=False,
             **options,
         )
+        session._retry_connection = False  # or it sends a PUT or a DELETE again after a hang-up
+        return session
 
     async def _guard(
         self, request: "aiohttp.ClientRequest", send: "aiohttp.ClientHandlerType"
