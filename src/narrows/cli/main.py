@@ -32,6 +32,8 @@ COMMANDS = {
     "explain": ("log", "Tell the story of one decision"),
     "check": ("check", "Decide a call without making it"),
     "reach": ("check", "Show the worst that a task can do with no approval"),
+    "label": ("label", "List or clear the classes that stay on folders and memory"),
+    "eval": ("eval", "Measure the kernel: AgentDojo, recorded calls, revocation"),
     "secret": ("secret", "Set, list or remove upstream credentials"),
     "resource": ("resource", "Give your own API a credential for checking artifacts"),
     "status": ("status", "Show the kernel's state"),
