@@ -153,6 +153,8 @@ MISTAKES = [
     ('[servers.s]\nurl = "example.com"', "servers.s.url", "https://"),
     ('[servers.s]\nurl = "https://a.example"\nwrite = ["."]', "servers.s.write", "Remove"),
     ('[servers.s]\nurl = "https://a.example"\nheaders.A = "b\\nc"', "servers.s.headers.A", "line"),
+    (SERVER + 'tools.t.risk = "r1"', "servers.s.tools.t.risk", "Did you mean `R1`?"),
+    (SERVER + 'tools.t.route = "GET /"', "servers.s.tools.t.route", 'protocol = "http"'),
     (SERVER + 'sandbox = "off"', "servers.s.sandbox", "none"),
     (SERVER + "env = { PORT = 80 }", "servers.s.env.PORT", "text in quotes"),
     (SERVER + 'read = [".", ".."]', "servers.s.read[1]", "NARROWS_HOME"),
@@ -212,11 +214,12 @@ def test_a_mistake_in_a_manifest_names_that_file(folder):
     ("content", "told"),
     [
         (b"a = 1\nb = ", "not valid TOML"),
+        ("a = 1\nb =\u00a02".encode(), "line 2.*Retype the no-break space"),
         ("[servers]".encode("utf-16"), "Save it as UTF-8"),
         (b"a = " + b"[" * 100_000, "not valid TOML"),
         (b"#" * 2**24 + b"\n", "is over 16 MiB"),
     ],
-    ids=["cut", "utf-16", "deep", "large"],
+    ids=["cut", "pasted", "utf-16", "deep", "large"],
 )
 def test_a_file_that_is_no_config_is_refused(folder, content, told):
     (folder / "narrows.toml").write_bytes(content)

@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from functools import cache
@@ -40,8 +41,9 @@ class Key(Struct, frozen=True):
 def nearest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """The remedy for a name that is not among those `known`."""
     known = sorted(known)
-    if close := get_close_matches(word[:200], known, n=1):
-        return f"Did you mean `{close[0]}`?"
+    folded = {each.casefold(): each for each in known}
+    if close := get_close_matches(word[:200].casefold(), folded, n=1):
+        return f"Did you mean `{folded[close[0]]}`?"
     if not known:
         return otherwise or "Remove it."
     return f"Use one of: {', '.join(known[:24])}{', ...' * (len(known) > 24)}."
@@ -56,11 +58,22 @@ def several(written: object, key: Key) -> Iterator[tuple[Any, Key]]:
 
 
 def read_toml(text: str, shape: type[T], file: str) -> T:
+    text = text.removeprefix("\ufeff")
     try:
-        data = tomllib.loads(text.removeprefix("\ufeff"))
+        data = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise Key(file).wrong(f"is not valid TOML: {error!s:.200}", "Mend that line.") from None
+        fault = f"is not valid TOML: {error!s:.200}"
+        raise Key(file).wrong(fault, _syntax_remedy(text, str(error))) from None
     return typed(data, shape, Key(file))
+
+
+def _syntax_remedy(text: str, error: str) -> str:
+    """A curly quote or a no-break space, pasted from a page, looks like what TOML wants."""
+    if at := re.search(r"at line (\d+), column (\d+)", error):
+        letter = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1]
+        if not letter.isascii():
+            return f"Retype the {unicodedata.name(letter, 'character').lower()} there in ASCII."
+    return "Mend that line."
 
 
 def typed(data: object, shape: type[T], key: Key) -> T:

@@ -92,6 +92,10 @@ def _server(loaded: Loaded, name: str, table: ServerTable, home: Path) -> Server
         if getattr(table, setting) != getattr(ServerTable(), setting):
             has = "command" if table.command else "url"
             raise (key / setting).wrong(f"does nothing for a server with a `{has}`", "Remove it.")
+    for tool in loaded.tools[name].values():
+        if tool.table.route and table.protocol != "http":
+            fix = 'Give its server a `url` and `protocol = "http"`.'
+            raise (tool.key / "route").wrong("does nothing for this server", fix)
     if table.command and not table.command[0]:
         raise (key / "command").wrong("names no program", "Put the program first.")
     # I0: with no credential that only the broker holds, a server has to check artifacts.
