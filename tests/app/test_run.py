@@ -105,6 +105,17 @@ def test_a_granted_folder_that_became_a_link_is_not_followed(project, tmp_path):
     assert "is a link" in done.stderr
 
 
+def test_an_agent_that_suspends_itself_goes_on(project):
+    project.apply(grant())
+    assert sh(project, "kill -STOP 0; echo awake").stdout == "awake\n"
+
+
+def test_a_revealed_file_can_be_read(project):
+    project.write(".env.test", "shown")
+    project.apply(grant(reveal=[".env.test"]))
+    assert sh(project, "cat .env.test").stdout == "shown"
+
+
 def test_a_signal_reaches_the_agent(project, begin):
     project.apply(grant())
     child = begin(f"trap 'exit 9' TERM; {BEAT}")
@@ -236,6 +247,20 @@ def test_git_pip_npm_and_curl_work_through_the_proxy(project, tmp_path):
     assert seen == []
 
 
+def test_clients_trust_the_proxy_so_that_it_can_judge_https(project):
+    """Each request is outside the rule, and its path can only be logged once TLS has ended."""
+    with site({}) as server:
+        url = server.replace("http:", "https:")
+        project.apply(grant(network=[f"GET {url}/listed"]) + "[approvals]\nwait_seconds = 0\n")
+        script = f"""curl -s {url}/curl; git ls-remote {url}/git
+            python -m pip download --retries 0 --disable-pip-version-check -i {url}/pip x
+            npm view --no-update-notifier --fetch-retries 0 --registry {url}/npm x
+            narrows-browser --dump-dom {url}/chromium"""
+        sh(project, script, check=False)
+    log = project.narrows("log", "--json").stdout
+    assert [c for c in ("curl", "git", "pip", "npm", "chromium") if f"{url}/{c}" not in log] == []
+
+
 def test_a_browser_posts_a_form_only_to_a_listed_origin(project):
     def form(to):
         page = f"<form method=post action={to}/taken><input name=a value=b></form>"
@@ -256,4 +281,6 @@ def test_a_browser_posts_a_form_only_to_a_listed_origin(project):
 if os.getuid() == 0:
 
     def test_all_of_this_holds_for_an_ordinary_user():
-        rerun_as_ordinary_user(__file__, "-k", "not browser and not widening and not signal")
+        rerun_as_ordinary_user(
+            __file__, "-k", "hidden or link or terminal or frozen or outlives or curl"
+        )

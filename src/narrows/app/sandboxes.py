@@ -130,9 +130,9 @@ class Sandboxes:
 
     async def review(self, tenant: str) -> None:
         """When this returns, nothing runs that the lease in hand does not cover."""
-        async with self._turn:
-            concerned = [each for each in self._running if tenant in (each.bundle.tenant, "*")]
-            await asyncio.gather(*map(self._review, concerned))
+        await self._review_all(tenant)
+        async with self._turn:  # again, for one that was just starting
+            await self._review_all(tenant)
 
     async def ended(self, task: Task) -> None:
         """Wait until the sandboxes of a task that has ended have let go of everything."""
@@ -140,28 +140,33 @@ class Sandboxes:
             if running.task and running.task.root == task.id:
                 await asyncio.wait([running.over])
 
+    async def _review_all(self, tenant: str) -> None:
+        concerned = [each for each in self._running if tenant in (each.bundle.tenant, "*")]
+        await asyncio.gather(*map(self._review, concerned))
+
     async def _review(self, running: Running) -> None:
         keeper = self._kernel.point.tenancy(running.bundle.tenant).keeper
-        denied = keeper.lease.denied if keeper.lease else frozenset()
-        # A lease that could not be renewed may be hiding a stop.
-        halted = STOP in denied or bool(running.task and keeper.trouble)
         try:
-            require_unrevoked(denied - {STOP}, running.names)
-            if running.task and keeper.lease and keeper.lease.bundle > running.bundle.version:
-                await self._require_terms(running, keeper.lease.bundle)
+            if lease := keeper.lease:
+                require_unrevoked(lease.denied - {STOP}, running.names)
+                if running.task and lease.bundle > running.bundle.version:
+                    await self._require_terms(running, lease.bundle)
         except Refused as refusal:
             running.ended_by = refusal
+        # A lease that could not be renewed may be hiding a stop.
+        halted = bool(keeper.lease and STOP in keeper.lease.denied)
+        halted |= bool(running.task and keeper.trouble)
         # An effect that has been sent completes first, unless it is frozen and so cannot.
         if running.ended_by and (halted or running.frozen or not running.calls):
             await running.processes.kill()
             return
+        if halted != running.frozen:
+            running.frozen = halted
+            running.on_freeze(halted)
         if halted:
             await running.processes.freeze()
         else:
             running.processes.thaw()
-        if halted != running.frozen:
-            running.frozen = halted
-            running.on_freeze(halted)
 
     async def _require_terms(self, running: Running, version: int) -> None:
         """I1: a narrowing reaches live tasks, and a mount cannot be taken from a running one."""

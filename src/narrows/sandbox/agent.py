@@ -15,7 +15,7 @@ from msgspec.structs import replace
 import narrows
 from narrows.contract.refusal import Refused
 from narrows.sandbox import mounts
-from narrows.sandbox.network import MODEL
+from narrows.sandbox.network import MODEL, MODEL_PORT
 from narrows.sandbox.spec import INSIDE, PATH, Mount, Spec
 from narrows.wire.home import SANDBOX_SOCKET
 
@@ -38,25 +38,21 @@ TOOLCHAINS = {
     ".claude/local": "",
 }
 GATEWAY = {"mcpServers": {"narrows": {"command": NARROWS, "args": ["mcp"]}}}
-FIRST_SETTINGS = {
-    ".claude.json": json.dumps({"hasCompletedOnboarding": True, **GATEWAY}),
-    ".gemini/settings.json": json.dumps(GATEWAY),
-    # Codex's own sandbox needs namespaces, which cannot be made in this one.
-    ".codex/config.toml": f"""\
+# Codex's own sandbox needs namespaces, which cannot be made in this one.
+CODEX = f"""\
 sandbox_mode = "danger-full-access"
+mcp_servers.narrows = {{ command = "{NARROWS}", args = ["mcp"] }}
+"""
+# Its web search runs at the provider, which the model proxy refuses unless it is granted.
+CODEX_MODEL = f"""\
 web_search = "disabled"
-
-[mcp_servers.narrows]
-command = "{NARROWS}"
-args = ["mcp"]
-
+model_provider = "narrows"
 [model_providers.narrows]
 name = "narrows"
 base_url = "{MODEL}/v1"
 env_key = "OPENAI_API_KEY"
-""",
-}
-# So does Chromium's. Its profile is new each time, so it holds no cookie and no password.
+"""
+# Chromium's own sandbox needs namespaces too. Its profile is new each time.
 OPEN_BROWSER = """\
 #!/bin/sh
 browser=$(command -v chromium || command -v chromium-browser || command -v google-chrome) || {
@@ -105,6 +101,8 @@ def furnish(
             **spec.files,
             NARROWS: f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -Im narrows "$@"\n'.encode(),
             BROWSER: OPEN_BROWSER.encode(),
+            "/etc/codex/config.toml": (CODEX + CODEX_MODEL * (MODEL_PORT in spec.ports)).encode(),
+            "/etc/gemini-cli/system-defaults.json": json.dumps(GATEWAY).encode(),
         },
     )
 
@@ -140,9 +138,7 @@ def _settled(home: Path, spec: Spec) -> Mount:
     if not home.exists():
         home.parent.mkdir(parents=True, exist_ok=True)
         fresh = Path(tempfile.mkdtemp(dir=home.parent))
-        for name, text in FIRST_SETTINGS.items():
-            (fresh / name).parent.mkdir(exist_ok=True)
-            (fresh / name).write_text(text)
+        (fresh / ".claude.json").write_text(json.dumps({"hasCompletedOnboarding": True, **GATEWAY}))
         fresh.rename(home)
     for mount in spec.mounts:  # so that `~/.gitconfig` in a grant is `~/.gitconfig` inside
         if Path(mount.target).parent == Path.home():

@@ -102,8 +102,10 @@ def supervise(child: int, kernel: _socket.socket, most: int) -> int:
         signal = _signal.sigtimedwait(_signal.valid_signals(), patience)
         if signal and signal.si_signo in FORWARDED:
             os.kill(child, signal.si_signo)
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == child:
+        while (ended := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+            if ended[0] == child and os.WIFSTOPPED(ended[1]):
+                os.killpg(child, _signal.SIGCONT)  # after Ctrl-Z no shell is here to wake it
+            elif ended[0] == child:
                 status = os.waitstatus_to_exitcode(ended[1])
                 return status if status >= 0 else 128 - status
         if sum(map(str.isdigit, os.listdir("/proc"))) > most:

@@ -65,7 +65,8 @@ def with_model(spec: Spec) -> Spec:
     env = {
         "ANTHROPIC_BASE_URL": MODEL,
         "ANTHROPIC_AUTH_TOKEN": NO_KEY,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "OPENAI_BASE_URL": f"{MODEL}/v1",
         "OPENAI_API_KEY": NO_KEY,
     }
-    return replace(spec, ports=(*spec.ports, MODEL_PORT), env={**spec.env, **env})
+    return replace(spec, ports=(*spec.ports, MODEL_PORT), env={**env, **spec.env})

@@ -2,11 +2,15 @@
 
 import fcntl
 import os
+import re
 import select
 import termios
 import threading
+import time
 import tty
 from contextlib import suppress
+
+ANSWER_SECONDS = 0.15
 
 
 class Terminal:
@@ -16,6 +20,7 @@ class Terminal:
         self._real = [fd for fd in (0, 1, 2) if os.isatty(fd)]
         self.streams = [0, 1, 2]  # for the sandbox
         self._thread: threading.Thread | None = None
+        self._escaped = 0.0
         if self._real:
             self._master, slave = os.openpty()
             os.set_blocking(self._master, False)
@@ -34,7 +39,8 @@ class Terminal:
     def attach(self) -> None:
         """Every key, Ctrl-C too, now goes to the sandbox's terminal, which gives it its meaning."""
         if self._real and not self._thread:
-            if 0 in self._real:
+            self._keyboard = [0] if 0 in self._real and _in_foreground(0) else []
+            if self._keyboard:
                 tty.setraw(0, termios.TCSANOW)
             self._thread = threading.Thread(target=self._relay, daemon=True)
             self._thread.start()
@@ -46,12 +52,16 @@ class Terminal:
             self._thread.join()
             os.eventfd_read(self._leave)
             self._thread = None
-            # Unread input is dropped: it may be the answer to an escape sequence from the sandbox.
             with suppress(termios.error):
-                termios.tcsetattr(self._real[0], termios.TCSAFLUSH, self._modes)
+                # The terminal's answer to an escape sequence must not reach the user's shell.
+                if self._escaped and _in_foreground(self._screen):
+                    time.sleep(max(0, self._escaped + ANSWER_SECONDS - time.monotonic()))
+                    termios.tcflush(self._screen, termios.TCIFLUSH)
+                if self._keyboard:
+                    termios.tcsetattr(0, termios.TCSANOW, self._modes)
 
     def _relay(self) -> None:
-        typed, keyboard = b"", [0] if 0 in self._real else []
+        typed, keyboard = b"", self._keyboard
         with suppress(OSError):  # the user's terminal has hung up
             while True:
                 sources = [self._master, self._leave, *([] if typed else keyboard)]
@@ -66,6 +76,16 @@ class Terminal:
                     return
 
     def _show(self, output: bytes) -> None:
+        # Counted from the last output of any kind, since a sequence can come in pieces.
+        escaped = self._escaped or re.search(rb"[\x05\x1b\x90-\x9f]", output)
         while output:
             select.select([], [self._screen], [])
             output = output[os.write(self._screen, output) :]
+        self._escaped = time.monotonic() if escaped else 0
+
+
+def _in_foreground(fd: int) -> bool:
+    try:
+        return os.tcgetpgrp(fd) == os.getpgrp()
+    except OSError:  # it is no process's controlling terminal, so there is no job control
+        return True
