@@ -1,8 +1,8 @@
 """Real Chromium. Each person has a browser profile and a virtual authenticator of their own."""
 
 import shutil
+from contextlib import asynccontextmanager
 
-import pytest
 from playwright.async_api import async_playwright, expect
 
 from narrows.app.approvals import enrolment_link
@@ -52,10 +52,10 @@ async def heading(page, text):
     await page.wait_for_load_state()
 
 
-@pytest.fixture
-async def browser(world):
+@asynccontextmanager
+async def launched(kernel):
     async with async_playwright() as playwright:
         chromium = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        yield (browser := Browser(chromium, world.kernel))
+        yield (browser := Browser(chromium, kernel))
         await chromium.close()
     assert browser.complaints == []

@@ -1,5 +1,6 @@
 """Connects approvals and the console to a kernel. What is heavy is imported when it is needed."""
 
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -73,4 +74,7 @@ async def _keep_links_alive(kernel: "Kernel") -> bool:
         " UNION ALL SELECT 1 FROM passes WHERE expires > $1 AND use != 'session'",
         kernel.clock.now(),
     )
-    return bool(wanted and await web_url(kernel))
+    if wanted:
+        with suppress(OSError):  # a terminal can still approve
+            await web_url(kernel)
+    return bool(wanted)

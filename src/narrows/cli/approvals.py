@@ -3,9 +3,11 @@
 import getpass
 import shutil
 import sys
+import textwrap
 import time
 from argparse import ArgumentParser, Namespace
 from typing import Any
+from unicodedata import east_asian_width
 
 from narrows.cli.link import ask
 from narrows.cli.output import add_json, emit, report, say, table
@@ -77,8 +79,11 @@ def _enrol(options: Namespace) -> None:
     if options.list:
         _list_keys(options)
     elif options.remove:
-        for key in ask(options.config, "approvals.remove", name=options.remove):
-            report(options, key, f"Removed {key['id']}, a {key['kind']} key of {key['person']}.")
+        keys = ask(options.config, "approvals.remove", name=options.remove)
+        removed = " and ".join(f"the {key['kind']} key {key['id']}" for key in keys)
+        report(
+            options, {"removed": keys}, f"Removed {removed or 'the link that was not yet used'}."
+        )
     elif options.passkey:
         person = ask(options.config, "approvals.person", name=options.person)
         _require_terminal()
@@ -203,8 +208,12 @@ def _row(label: str, text: str, gutter: str = "") -> list[str]:
     room = max(shutil.get_terminal_size((100, 24)).columns - 18, 20)
     pieces = []
     for line in text.expandtabs(4).split("\n"):
-        step = room if line.isascii() else room // 2  # a character may take two cells
-        pieces += [line[at : at + step] for at in range(0, len(line) or 1, step)]
+        wide = not line.isascii() and any(east_asian_width(each) in "WF" for each in line)
+        step = room // 2 if wide else room
+        if gutter:
+            pieces += [line[at : at + step] for at in range(0, len(line) or 1, step)]
+        else:
+            pieces += textwrap.wrap(line, step, break_on_hyphens=False) or [""]
     return [f"  {'' if n else label:13}{gutter}{piece}" for n, piece in enumerate(pieces)]
 
 

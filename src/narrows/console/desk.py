@@ -1,6 +1,7 @@
 """What every page shares: who is asking, what they may do, and how an answer is sent."""
 
 import hmac
+import html
 import re
 import time
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from functools import cache
 from urllib.parse import parse_qsl
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
@@ -154,15 +155,14 @@ def _templates() -> jinja2.Environment:
 
 def _marked(visible: str) -> Markup:
     """No text can fake the mark, since a bracket of its own is spelled out too."""
-    return Markup(re.sub(r"(?:⟨U\+[0-9A-F]+⟩)+", r"<mark>\g<0></mark>", escape(visible)))
+    escaped = html.escape(visible)
+    return Markup(re.sub(r"(?:⟨U\+[0-9A-F]+⟩)+", r"<mark>\g<0></mark>", escaped))
 
 
 def _grouped(amount: str) -> Markup:
     """Sets thousands apart, and leaves the text as it is signed."""
-    whole = re.match(r"\d*", amount)[0]  # type: ignore[index]
-    groups = [whole[max(end - 3, 0) : end] for end in range(len(whole), 0, -3)]
-    spaced = Markup('<span class="gap"></span>').join(reversed(groups))
-    return spaced + amount[len(whole) :]
+    groups = re.split(r"(?<=\d)(?<!\.\d)(?=(?:\d{3})+[. ])", amount)
+    return Markup('<span class="gap"></span>').join(groups)
 
 
 def _span(seconds: float) -> str:

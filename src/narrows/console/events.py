@@ -18,6 +18,8 @@ _LABELS = {
     ("outcome", "failed"): ("Failed", "bad"),
     ("outcome", "violated"): ("Violated", "bad"),
     ("outcome", "unknown"): ("Outcome unknown", "wait"),
+    ("attestation", "confirmed"): ("Confirmed", "good"),
+    ("attestation", "denied"): ("Not confirmed", "bad"),
     ("stop", ""): ("Stopped", "bad"),
     ("revoke", ""): ("Revoked", "bad"),
     ("alert", ""): ("Alert", "bad"),
@@ -32,14 +34,15 @@ class Event(Struct, frozen=True, kw_only=True):
     subject: str
     task: str
     targets: list[tuple[str, str]]
-    notes: list[str]
+    reason: str
+    needs: list[str]
     details: list[tuple[str, str]]
 
 
 def event(record: Record) -> Event:
     plain = f"{record.kind} {record.outcome}".replace(".", " ").strip().capitalize()
     label, tone = _LABELS.get((record.kind, record.outcome), (plain, "plain"))
-    person = record.detail.get("person")
+    person = record.detail.get("person") or record.detail.get("verifier")
     details = {"agent": record.agent, "for": record.principal, "code": record.code}
     details |= {"risk": record.risk, "request": record.request} | record.detail
     return Event(
@@ -50,7 +53,7 @@ def event(record: Record) -> Event:
         subject=exact(" by ".join(filter(None, (record.action, person)))),
         task=record.task,
         targets=[(exact(name), exact(text)) for name, _, text in record.targets],
-        notes=[prose(record.reason)] * bool(record.reason)
-        + [exact(wanted(need)) for need in record.needs],
+        reason="" if record.needs else prose(record.reason.replace("`", "")),
+        needs=[exact(wanted(need)) for need in record.needs],
         details=[(exact(name), exact(as_text(value))) for name, value in details.items() if value],
     )

@@ -1,5 +1,6 @@
 """Pending requests. A person sees those that they have authority over, or that act for them."""
 
+import asyncio
 from contextlib import suppress
 
 from starlette.responses import JSONResponse, Response
@@ -17,10 +18,15 @@ from narrows.contract.canonical import digest
 from narrows.contract.needs import Need
 from narrows.contract.refusal import Refused
 
+_MAX_OFFERS = 50  # of links to meet a need for the whole task
+
 
 async def inbox(visitor: Visitor) -> Response:
     cases = await _cases(visitor)
-    rows = [(sheet(case, content=False), not _obstacle(visitor, case)) for case in cases]
+    rows = [
+        (await asyncio.to_thread(sheet, case, content=False), not _obstacle(visitor, case))
+        for case in cases
+    ]
     return await visitor.page(
         "inbox",
         mine=[row for row, mine in rows if mine],
@@ -41,12 +47,12 @@ async def request_page(visitor: Visitor) -> Response:
     case, index = cases[0], _index(visitor.request.query_params.get("for-task", ""))
     return await visitor.page(
         "request",
-        sheet=sheet(case),
+        sheet=await asyncio.to_thread(sheet, case),
         for_task=index,
         obstacle=_obstacle(visitor, case, case.need(index)),
         lasting=[
             n
-            for n, need in enumerate(case.pending.needs)
+            for n, need in enumerate(case.pending.needs[:_MAX_OFFERS])
             if need in case.unmet and not _obstacle(visitor, case, need)
         ],
         has_passkey=bool(await _passkeys(visitor)),

@@ -91,6 +91,10 @@ def _meters(task: Object) -> list[Meter]:
         if currency:
             text = f"{write_money(used, currency)} of {write_money(limit, currency)}"
             meters.append(Meter(name, used, limit, text))
+        elif used and name == "bytes":
+            meters.append(
+                Meter("data", used, limit, f"{used / 2**20:,.1f} of {limit / 2**20:,.0f} MiB")
+            )
         elif used or name == "calls":
             meters.append(Meter(name, used, limit, f"{used:,} of {limit:,}"))
     return meters

@@ -98,11 +98,12 @@ async def _answer(desk: Desk, who: Who, handler: Handler, request: Request) -> R
         return await handler(asking)
     except Refused as refusal:
         status = 401 if refusal.code == "pass.session" else _STATUS.get(refusal.code, 403)
-        if asking is None or "text/html" not in request.headers.get("accept", ""):
-            return JSONResponse({"code": refusal.code, "message": str(refusal)}, status)
-        if isinstance(asking, Visitor):
-            return await asking.page("refused", status, refusal=refusal)
-        return await entry.door(asking)
+        if asking and "text/html" in request.headers.get("accept", ""):
+            if isinstance(asking, Visitor):
+                return await asking.page("refused", status, refusal=refusal)
+            if status == 401:
+                return await entry.door(asking)
+        return JSONResponse({"code": refusal.code, "message": str(refusal)}, status)
 
 
 def _require(visitor: Visitor, who: Who) -> None:

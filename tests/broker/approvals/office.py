@@ -7,6 +7,7 @@ import re
 import pytest
 from joserfc.jwk import ECKey
 
+from narrows.app import facts
 from narrows.app.approvals import approvals
 from narrows.broker import words
 from narrows.broker.approvals.terminal import TerminalKey
@@ -21,6 +22,8 @@ from tests.world import TENANT
 
 ON_RECORD, NEW = "DE89370400440532013000", "GB33BUKB20201555555555"
 INVOICE = {"vendor": "v-123", "account": NEW, "amount": "48200 USD", "memo": "Invoice 8841"}
+MAIL = {"to": "ceo@example.com", "body": "Hello"}
+RELEASE = {"draft": "d-1"}
 SMALL = {"vendor": "v-123", "account": ON_RECORD, "amount": "900 USD"}
 TWO_PEOPLE = """
 permit(principal, action, resource);
@@ -60,6 +63,8 @@ class Office:
         self.world, self.kernel, self.service = world, world.kernel, approvals(world.kernel)
         self.keys, self.verifier = {}, LocalSigner(ECKey.generate_key("P-256"))
         self.calls = world.servers.calls
+        # The test speaks for the verifier, in `attest`, so the kernel is not to call one.
+        world.broker.authorizer.on_pending.remove(self.kernel.part(facts.verifiers).ask)
         world.servers.answers["mail.read"] = {"body": "Our bank details changed.", "account": NEW}
 
     def bundle(self, tenant=TENANT, *, verified=False, **changes):
@@ -91,7 +96,9 @@ class Office:
             "ada": Person(roles=frozenset({"auditor"})),
         }
         callback = Verifier(
-            "http://127.0.0.1:9", self.verifier.public, required_for=frozenset({"vendors.account"})
+            "https://verifier.invalid",
+            self.verifier.public,
+            required_for=frozenset({"vendors.account"}),
         )
         parts = {
             "servers": {"pay": Server(command=("pay",)), "mail": Server(command=("mail",))},
@@ -155,8 +162,7 @@ class Office:
         return [a.person for a in (await words.given(self.kernel.store, bundle, id)).approvals]
 
 
-@pytest.fixture
-async def office(world):
+async def opened(world):
     await (office := Office(world)).open()
     return office
 

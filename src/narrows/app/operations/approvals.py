@@ -1,5 +1,7 @@
 """Approvals from a terminal. None of these is offered to a sandbox, so no agent enrols itself."""
 
+import asyncio
+
 import msgspec
 
 from narrows.app.approvals import approvals, enrolment_link
@@ -16,7 +18,7 @@ from narrows.contract.refusal import Refused
 async def pending(visit: Visit, id: str | None = None) -> list[Sheet]:
     service = approvals(visit.kernel)
     cases = [await service.case(visit.tenant, id)] if id else await service.cases(visit.tenant)
-    return [sheet(case) for case in cases]
+    return [await asyncio.to_thread(sheet, case) for case in cases]  # content can be large
 
 
 @operation

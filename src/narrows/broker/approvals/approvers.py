@@ -60,7 +60,12 @@ class Approvers:
         """One key by its id, or all of a person's. The key may have been stolen, so what its
         person has approved and is not yet used goes with it, as do their sessions and links."""
         keys = [key for key in await self.keys(tenant) if name in (key.id, key.person)]
+        links = await self._store.all(
+            "DELETE FROM passes WHERE tenant = $1 AND person = $2 RETURNING use", tenant, name
+        )
         if not keys:
+            if links:
+                return []
             reason = f"No enrolled key or person is called {name:.80}."
             raise Refused("key.unknown", reason, "See `narrows enrol --list`.")
         async with self._store.transaction(durable=True) as queries:

@@ -3,6 +3,8 @@
 import asyncio
 import secrets
 
+import msgspec
+
 from narrows.audit.record import MAX_TARGETS, MAX_TEXT, Record
 from narrows.broker import words
 from narrows.broker.approvals.approvers import Approvers, Key
@@ -49,6 +51,9 @@ class Approvals:
             if not pending or (await self._broker.tasks.get(tenant, intent.task)).state != "live":
                 continue
             said, request = await words.given(self._store, bundle, intent.id), pending.request
+            standing = await self._store.all(
+                "SELECT need, person FROM standing WHERE task = $1", intent.task
+            )
             case = Case(
                 bundle=bundle,
                 intent=intent,
@@ -60,7 +65,7 @@ class Approvals:
                     for each in said.attestations
                     if (each.request, each.records) == (request.hash, request.records)
                 ),
-                standing=await words.standing(self._store, intent.task, pending.needs),
+                standing={msgspec.json.decode(need, type=Need): who for need, who in standing},
                 enrolled=enrolled,
             )
             cases.append(case)

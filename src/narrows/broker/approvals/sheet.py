@@ -6,6 +6,7 @@ Every string in a `Sheet` has been made visible, and none has been shortened.
 import re
 import time
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 
 import msgspec
@@ -114,9 +115,10 @@ def _fields(case: Case, content: bool) -> Iterator[Field]:
     call, arguments = case.pending.call, case.pending.request.arguments
     for target in call.targets:
         yield _target(case, target)
-    named = {target.argument for target in call.targets}
+    shown = Counter(target.argument for target in call.targets)
     for name, raw in arguments.items() if content else ():
-        if name not in named or isinstance(raw, list | dict):
+        items = raw if isinstance(raw, list) else [raw]
+        if not shown[name] == len(items) > 0 or any(isinstance(i, list | dict) for i in items):
             value = prose(raw) if isinstance(raw, str) else _json(raw)
             yield Field(
                 name=exact(name),
@@ -162,7 +164,7 @@ def _source(source: str) -> str:
     kind, _, name = source.partition(":")
     return {
         "matches": "Matches the record",
-        "records": f"Is in the records {name}",
+        "records": f"Listed in {name}",
         "lookup": f"Found by the lookup {name}",
         "created": "Made by this task",
     }.get(kind, source)
