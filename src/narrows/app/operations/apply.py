@@ -85,7 +85,7 @@ async def apply_file(
     good = await _still_good(kernel, old)
     if good and unsigned(old) == bundle:
         return Applied(old.version, False, loaded.warnings)
-    differences = [*changes(old, bundle), *reach_changes(old, bundle)]
+    differences = await asyncio.to_thread(_differences, old, bundle)
     if old.version and not good:
         differences.append(Change("changes", "the bundle, as the last is revoked or near its end"))
     if differences:
@@ -94,6 +94,10 @@ async def apply_file(
         reason = "Another config was applied meanwhile, so the changes shown are out of date."
         raise Refused("apply.raced", reason, "Run `narrows apply` again.")
     return Applied(await kernel.publish(bundle), True, loaded.warnings)
+
+
+def _differences(old: Bundle, new: Bundle) -> list[Change]:
+    return [*changes(old, new), *reach_changes(old, new)]
 
 
 async def _in_force(kernel: Kernel, tenant: str) -> Bundle:
