@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -9,6 +11,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+os.environ["DBUS_SESSION_BUS_ADDRESS"] = "disabled:"  # no test reaches the real desktop
 
 
 @pytest.fixture

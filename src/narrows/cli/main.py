@@ -36,6 +36,8 @@ COMMANDS = {
     "eval": ("eval", "Measure the kernel: AgentDojo, recorded calls, revocation"),
     "secret": ("secret", "Set, list or remove upstream credentials"),
     "resource": ("resource", "Give your own API a credential for checking artifacts"),
+    "login": ("login", "Sign in to a hosted MCP server"),
+    "agent": ("agent", "List agents, or make a join token for one"),
     "status": ("status", "Show the kernel's state"),
     "shutdown": ("status", "End the local kernel"),
     "hook": ("hook", "Answer a coding agent's pre-tool hook"),

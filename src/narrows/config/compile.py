@@ -10,7 +10,7 @@ from msgspec import structs
 from narrows.config import builtin, checks
 from narrows.config.keys import Key, nearest, several
 from narrows.config.load import Loaded, load_text
-from narrows.config.rules import RuleReader, place_of
+from narrows.config.rules import RuleReader
 from narrows.config.schema import BudgetTable, ClassTable, LayerTable
 from narrows.config.servers import PROJECT, address, outline
 from narrows.config.tools import tools_of, with_defaults, with_errands
@@ -30,6 +30,7 @@ from narrows.contract.lease import Timing
 from narrows.contract.manifest import Argument, Secret, Server, Tool
 from narrows.contract.refusal import Refused
 from narrows.wire.home import home
+from narrows.wire.places import place_of
 
 Definitions = Mapping[str, Mapping[str, Object]]  # by server, then by tool
 

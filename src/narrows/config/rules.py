@@ -1,6 +1,5 @@
 """`allow`, `ask`, `deny` and `may`, spelled out for each pinned tool."""
 
-import os
 from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, Literal, get_args
@@ -16,8 +15,9 @@ from narrows.contract.canonical import digest
 from narrows.contract.constraint import Option
 from narrows.contract.grant import Grant, Limits, Permit, Rules
 from narrows.contract.kinds import Kind, Place
-from narrows.contract.manifest import Argument, Errand, Server, Tool
+from narrows.contract.manifest import Argument, Errand, Tool
 from narrows.contract.refusal import Refused
+from narrows.wire.places import place_of
 
 Use = Literal["allow", "ask", "deny"]
 
@@ -146,13 +146,6 @@ class RuleReader:
         name = digest("lookup", structs.asdict(call))[:16]
         self.lookups.setdefault(name, (call, key))
         return name
-
-
-def place_of(server: Server, folder: str) -> Place:
-    """Only what runs here shares this machine's folders and links."""
-    if server.command or server.protocol == "kernel":
-        return Place(folder, os.path.expanduser("~"), os.path.realpath)
-    return Place()
 
 
 def delegated(

@@ -29,6 +29,7 @@ class Rule(Struct, frozen=True):
     forbids: bool
     obligations: tuple[str, ...]  # a forbid with any applies only until they are met
     cedar: Object
+    scope: frozenset[str] | None  # the actions and groups that it names; None is all
 
 
 class Verdict(Struct, frozen=True):
@@ -50,7 +51,8 @@ def read_rules(layer: LayerName, file: str, text: str) -> list[Rule]:
         listed = (notes["obligation"] or "").split(",") if "obligation" in notes else []
         obligations = tuple(each.strip() for each in listed)
         forbids = cedar["effect"] == "forbid"
-        rules.append(Rule(name, layer, forbids, obligations, cedar | {"effect": "permit"}))
+        scope = _scope(cedar["action"])
+        rules.append(Rule(name, layer, forbids, obligations, cedar | {"effect": "permit"}, scope))
     return rules
 
 
@@ -62,7 +64,10 @@ class Policy:
         groups = (tool.server, tool.risk)
         self._bundle, self._action, self._server = bundle, action, tool.server
         self._groups = [_uid("Action", group) for group in groups]
-        self.rules = [rule for rule in rules if _in_scope(rule.cedar["action"], action, groups)]
+        names = {action, *groups}
+        self.rules = [
+            rule for rule in rules if rule.scope is None or not names.isdisjoint(rule.scope)
+        ]
         self.governing = [
             name
             for name, layer in bundle.layers.items()
@@ -153,9 +158,10 @@ def _uid(kind: str, id: str) -> dict[str, str]:
     return {"type": kind, "id": id}
 
 
-def _in_scope(scope: Object, action: str, groups: tuple[str, ...]) -> bool:
-    named = scope.get("entities", [scope.get("entity")])
-    return scope["op"] == "All" or any(each["id"] in (action, *groups) for each in named)
+def _scope(written: Object) -> frozenset[str] | None:
+    if written["op"] == "All":
+        return None
+    return frozenset(each["id"] for each in written.get("entities", [written.get("entity")]))
 
 
 def _reads(node: Json) -> Iterator[tuple[str, ...]]:

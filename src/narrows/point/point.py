@@ -8,10 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from narrows.audit.log import Log
-from narrows.contract.bundle import Bundle
 from narrows.contract.canonical import Object
 from narrows.contract.decide import Allow, Deny, Escalate, not_granted
-from narrows.contract.kinds import Place
 from narrows.contract.manifest import Errand
 from narrows.contract.prepare import prepare
 from narrows.contract.refusal import Refused
@@ -25,6 +23,7 @@ from narrows.point.tenancy import View
 from narrows.point.watch import Watch
 from narrows.wire.bundles import Bundles
 from narrows.wire.clock import Clock
+from narrows.wire.places import place_of
 from narrows.wire.roles import (
     Broker,
     How,
@@ -35,8 +34,6 @@ from narrows.wire.roles import (
 from narrows.wire.upstream import Cleared, Forward, Reply, Upstream
 
 logger = logging.getLogger(__name__)
-
-_HOME = os.path.expanduser("~")
 
 
 class Point:
@@ -155,7 +152,8 @@ class Point:
             if granted and not errand and not bundle.servers[tool.server].streams:
                 arguments, origins = await expand(self.broker, task, arguments)
             bundle.check_schema(action, arguments)
-            call = prepare(tool, arguments, place := place_of(bundle, action))
+            place = place_of(bundle.servers[tool.server], bundle.folder)
+            call = prepare(tool, arguments, place)
         except Refused as refusal:
             raise refusal if granted else not_granted(action) from None
         if granted and not errand and view.looks_up(action):
@@ -219,10 +217,3 @@ class Point:
             with suppress(Refused):  # it is refused all the same
                 return refusal.recorded(await self._log.write_refusal(record, sameness))
         return refusal
-
-
-def place_of(bundle: Bundle, action: str) -> Place:
-    """Only a local server shares this machine's folders and links."""
-    if not bundle.servers[bundle.tools[action].server].command:
-        return Place()
-    return Place(bundle.folder, _HOME, os.path.realpath)

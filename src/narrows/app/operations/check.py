@@ -11,7 +11,7 @@ from narrows.contract.prepare import prepare
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.point import evidence
-from narrows.point.point import place_of
+from narrows.wire.places import place_of
 from narrows.wire.roles import Proposal, Ruling
 
 
@@ -40,7 +40,11 @@ async def call(
         task = Task(id="", tenant=visit.tenant, agent="local", principal=who, grants=(grant,))
         authority = await broker.tasks.derive(bundle, task, None)
     listed = listed_names((each.server, each.name) for each in bundle.tools.values())
-    action = ".".join(listed[tool]) if tool in listed and tool not in bundle.tools else tool
+    actions = {
+        bundle.tools[a].listed or n: a
+        for n, a in zip(listed, map(".".join, listed.values()), strict=True)
+    }
+    action = tool if tool in bundle.tools else actions.get(tool, tool)
     try:
         if task_id:
             await broker.tasks.require_live(task, authority)
@@ -53,7 +57,7 @@ async def call(
             bundle=bundle.version,
             health=Health.HEALTHY,
             action=action,
-            call=prepare(manifest, given, place_of(bundle, action)),
+            call=prepare(manifest, given, place_of(bundle.servers[manifest.server], bundle.folder)),
             reservation="",
         )
         if any(argument.lookup for argument in manifest.arguments.values()):

@@ -8,6 +8,7 @@ from typing import get_args
 
 from narrows import __version__
 from narrows.app.door import Visit, operation
+from narrows.broker.revocations import EVERY_TENANT
 from narrows.contract.canonical import Object
 from narrows.contract.lease import STOP
 from narrows.contract.refusal import Refused
@@ -61,8 +62,12 @@ async def stopped(visit: Visit) -> bool:
 @operation
 async def resume(visit: Visit) -> None:
     """Lifts the kernel's stop, and one that the console put on this project alone."""
-    await visit.kernel.resume()
-    await visit.kernel.broker.resume(visit.tenant)
+    kernel, broker = visit.kernel, visit.kernel.broker
+    if STOP in await broker.revocations.denied(EVERY_TENANT, kernel.clock.now()):
+        await kernel.resume()
+    if await stopped(visit):
+        await broker.event(visit.tenant, "resume")
+        await broker.resume(visit.tenant)
 
 
 @operation
