@@ -141,3 +141,19 @@ def test_a_repository_that_the_sandbox_starts_is_one_item(project):
     assert list(project.held()) == [".git"]
     project.review("accept", ".git")
     assert project.host("git status --short; git log --format=%s") == "a"
+
+
+def test_a_burst_of_git_work_during_syncs_arrives_whole(project):
+    script = (
+        "for n in $(seq 12); do git switch -qc t$n; echo $n > f$n; git add -A; git commit -qm $n;"
+        "git commit -q --amend -m again; git rebase -qf main; git switch -q main;"
+        "git merge -q t$n; git branch -qd t$n; done; git gc -q"
+    )
+    worker = project.open().spawn(project.sandbox(script))
+    while worker.poll() is None:
+        project.ask("settle")
+    worker.communicate()
+    assert worker.returncode == 0
+    project.close()
+    assert project.host(STATE) == "## main\n" + "again\n" * 12 + "first\n* main"
+    assert project.held() == {}

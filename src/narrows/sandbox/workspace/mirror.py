@@ -11,6 +11,7 @@ import os
 import stat
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from typing import BinaryIO
 
 from narrows.sandbox.workspace.agreed import THROUGH, UNSEEN, Agreed, Pair
@@ -188,7 +189,10 @@ class Mirror:
                 self._deliver(path, mine, now, last, content)
         else:
             self._deliver(path, mine, now, last, None)
-        if is_folder(mine):
+        if mine and layers.layer.stamp(path) is None:
+            # Removed while it crossed. The copy shows through as if it had come back: be quick.
+            self._reconcile(path, arrived=False)
+        elif is_folder(mine):
             self._descend(path)
         elif now.layer == THROUGH:
             layers.stale = True
@@ -197,7 +201,7 @@ class Mirror:
     def _deliver(
         self, path: str, mine: Stamp | None, now: Pair, last: Pair, content: BinaryIO | str | None
     ) -> None:
-        host, theirs = self._layers.host, now.host
+        host, layer, theirs = self._layers.host, self._layers.layer, now.host
         emptied = mine is None and is_folder(theirs)
         target = content if isinstance(content, str) else None
         objection = self._rules.objection(path, folder=is_folder(mine or theirs), target=target)
@@ -211,7 +215,7 @@ class Mirror:
                     host.remove(path, theirs)
                     theirs = None
                 if mine and content is not None:
-                    mine = host.put(path, content, mine, theirs)
+                    mine = host.put(path, content, mine, theirs, partial(layer.stamp, path))
                 elif mine:
                     self._make_folder(path)
             except (Changed, FileNotFoundError):

@@ -12,8 +12,8 @@ import secrets
 import shutil
 import stat
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -23,6 +23,7 @@ _OPENAT2 = 437
 _STAY_BENEATH = 0x01 | 0x04 | 0x08  # RESOLVE_NO_XDEV, RESOLVE_NO_SYMLINKS, RESOLVE_BENEATH
 _NOREPLACE, _EXCHANGE = 1, 2
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_Place = tuple[int, str]  # An open folder, and a name in it.
 
 is_temporary = re.compile(r"\.narrows-[0-9a-f]{16}").fullmatch
 
@@ -69,6 +70,7 @@ class Tree:
 
     def __init__(self, root: Path | str) -> None:
         self._root = os.open(root, os.O_PATH | os.O_DIRECTORY)
+        self.scratch = ""  # A folder in which files in transit are out of everyone's sight.
 
     def close(self) -> None:
         os.close(self._root)
@@ -146,54 +148,74 @@ class Tree:
         self.make_folder(parent)
         with self.folder(parent) as folder:
             os.mkdir(name, mode, dir_fd=folder)
-            _own_like(os.fstat(folder), name, folder)
+            _own_like(os.fstat(folder), (folder, name))
         return True
 
-    def put(self, path: str, content: BinaryIO | str, like: Stamp, expected: Stamp | None) -> Stamp:
+    def put(
+        self,
+        path: str,
+        content: BinaryIO | str,
+        like: Stamp,
+        expected: Stamp | None,
+        wanted: Callable[[], object] = lambda: True,
+    ) -> Stamp:
         """Write a file or a link in one step, with the permissions and the time of `like`.
 
+        `wanted` is asked at the last moment before a new file appears.
         Returns the version that was written, which another writer may have replaced already.
         """
         parent, _, name = path.rpartition("/")
         self.make_folder(parent)
-        with self.folder(parent) as folder:
-            spare = _temporary()
+        with self.folder(parent) as folder, self._spare(folder) as spare:
+            place = folder, name
             try:
-                _write(spare, folder, content, like)
-                written = _stamp(os.stat(spare, dir_fd=folder, follow_symlinks=False))
+                _write(spare, content, like)
+                written = _stamp(_stat(spare))
                 if expected is None:
-                    _own_like(os.fstat(folder), spare, folder)
-                    _rename(folder, spare, name, _NOREPLACE)
+                    _own_like(os.fstat(folder), spare)
+                    if not wanted():
+                        raise Changed(errno.ESTALE, "it is no longer wanted")
+                    _rename(spare, place, _NOREPLACE)
                 else:
-                    _own_like(_require(name, folder, expected), spare, folder)
+                    _own_like(_require(place, expected), spare)
                     # Swap, then look: a write that landed since the check is swapped back.
-                    _rename(folder, spare, name, _EXCHANGE)
+                    _rename(spare, place, _EXCHANGE)
                     try:
-                        _require(spare, folder, expected)
+                        _require(spare, expected)
                     except Changed:
-                        _rename(folder, spare, name, _EXCHANGE)
+                        _rename(spare, place, _EXCHANGE)
                         raise
             finally:
                 with suppress(FileNotFoundError):
-                    os.unlink(spare, dir_fd=folder)
+                    os.unlink(spare[1], dir_fd=spare[0])
         return written
 
     def remove(self, path: str, expected: Stamp) -> None:
         """Remove a file, a link or an empty folder."""
         parent, _, name = path.rpartition("/")
-        with self.folder(parent) as folder:
+        with self.folder(parent) as folder, self._spare(folder) as spare:
             if is_folder(expected):
                 os.rmdir(name, dir_fd=folder)
                 return
-            spare = _temporary()
-            _require(name, folder, expected)
-            _rename(folder, name, spare, _NOREPLACE)
+            place = folder, name
+            _require(place, expected)
+            _rename(place, spare, _NOREPLACE)
             try:
-                _require(spare, folder, expected)
+                _require(spare, expected)
             except Changed:
-                _rename(folder, spare, name, _NOREPLACE)
+                _rename(spare, place, _NOREPLACE)
                 raise
-            os.unlink(spare, dir_fd=folder)
+            os.unlink(spare[1], dir_fd=spare[0])
+
+    @contextmanager
+    def _spare(self, folder: int) -> Iterator[_Place]:
+        """An unused name from which a file can be renamed into `folder`."""
+        with ExitStack() as stack:
+            with suppress(OSError):
+                scratch = stack.enter_context(self.folder(self.scratch)) if self.scratch else folder
+                if os.fstat(scratch).st_dev == os.fstat(folder).st_dev:
+                    folder = scratch
+            yield folder, f".narrows-{secrets.token_hex(8)}"
 
     def unlink(self, path: str) -> None:
         parent, _, name = path.rpartition("/")
@@ -207,11 +229,12 @@ def _stamp(found: os.stat_result) -> Stamp:
     return Stamp(found.st_mode, found.st_size, found.st_mtime_ns, found.st_ino, found.st_ctime_ns)
 
 
-def _temporary() -> str:
-    return f".narrows-{secrets.token_hex(8)}"
+def _stat(place: _Place) -> os.stat_result:
+    return os.stat(place[1], dir_fd=place[0], follow_symlinks=False)
 
 
-def _write(name: str, folder: int, content: BinaryIO | str, like: Stamp) -> None:
+def _write(place: _Place, content: BinaryIO | str, like: Stamp) -> None:
+    folder, name = place
     if isinstance(content, str):
         os.symlink(content, name, dir_fd=folder)
     else:
@@ -223,23 +246,24 @@ def _write(name: str, folder: int, content: BinaryIO | str, like: Stamp) -> None
         os.utime(name, ns=(like.modified,) * 2, dir_fd=folder, follow_symlinks=False)
 
 
-def _own_like(model: os.stat_result, name: str, folder: int) -> None:
+def _own_like(model: os.stat_result, place: _Place) -> None:
     """Root's writes leave a user's project in that user's hands."""
+    folder, name = place
     if os.geteuid() == 0:
         with suppress(PermissionError):
             os.chown(name, model.st_uid, model.st_gid, dir_fd=folder, follow_symlinks=False)
 
 
-def _require(name: str, folder: int, expected: Stamp) -> os.stat_result:
+def _require(place: _Place, expected: Stamp) -> os.stat_result:
     with suppress(FileNotFoundError):
-        found = os.stat(name, dir_fd=folder, follow_symlinks=False)
+        found = _stat(place)
         if _stamp(found).outline == expected.outline:
             return found
     raise Changed(errno.ESTALE, "it changed meanwhile")
 
 
-def _rename(folder: int, old: str, new: str, flags: int) -> None:
+def _rename(old: _Place, new: _Place, flags: int) -> None:
     try:
-        checked(libc.renameat2(folder, os.fsencode(old), folder, os.fsencode(new), flags))
+        checked(libc.renameat2(old[0], os.fsencode(old[1]), new[0], os.fsencode(new[1]), flags))
     except (FileExistsError, FileNotFoundError) as error:
         raise Changed(errno.ESTALE, "it changed meanwhile") from error

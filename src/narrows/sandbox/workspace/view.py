@@ -103,6 +103,7 @@ class View:
         if found is None:
             return learn_config(rules, folder)
         own, common, algorithm = found
+        self._host.scratch = ".git"
         private = Private(Git(folder), own, common, self.home, rules)
         self._resources.callback(private.tree.close)
         self._repository = Repository(
