@@ -53,6 +53,8 @@ def adopt(name: str, found: Found, folder: Path) -> Adoption:
                 adoption.rules["deny"] = {every: {"id": ["-*"]}}
         case "fetch":
             adoption.rules = {"allow": {f"{name}.fetch": {}}}
+            # If it finds node, it runs `npm install` in its read-only code for each HTML page.
+            env["PATH"] = "/nonexistent"
             adoption.notes.append("Each URL needs approval, until the grant names it.")
         case "memory":
             file = Path(env.get("MEMORY_FILE_PATH", ""))

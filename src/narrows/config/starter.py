@@ -1,5 +1,6 @@
 """The text of a first narrows.toml, and of what `narrows init` later adds to one."""
 
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -83,7 +84,8 @@ def with_server(text: str, adoption: Adoption) -> str:
             grant.setdefault(verdict, {}).setdefault(action, tomlkit.value(_written(limits)))
     lines = [f"\n[servers.{adoption.name}]", *(f"# {note}" for note in adoption.notes)]
     lines += [f"{key} = {_written(value)}" for key, value in adoption.table.items()]
-    return "\n".join([tomlkit.dumps(document).rstrip(), *lines, ""])
+    spaced = re.sub(r"(?<=[]}]\n)(?=\[servers\.)", "\n", tomlkit.dumps(document).rstrip())
+    return "\n".join([spaced, *lines, ""])
 
 
 def trial(adoption: Adoption) -> str:

@@ -49,7 +49,9 @@ class Survey:
 
     def drop(self, candidate: Candidate, why: Refused) -> None:
         del self.candidates[candidate.adoption.name]
-        self.left += [f"{name} in {listing.file}: {why}" for listing, name in candidate.places]
+        first, *rest = why.reason.splitlines()  # a server's last words may be a long trace
+        told = "\n".join([first, *rest[-3:], why.remedy]).strip()
+        self.left += [f"{name} in {listing.file}: {told}" for listing, name in candidate.places]
 
     def _read(self, listing: files.Listing) -> None:
         gateways = [entry for entry in listing.servers.values() if entries.is_gateway(entry)]
