@@ -105,6 +105,13 @@ def test_a_granted_folder_that_became_a_link_is_not_followed(project, tmp_path):
     assert "is a link" in done.stderr
 
 
+def test_arguments_arrive_byte_for_byte(project):
+    project.apply(grant())
+    words = ("--", "$(id)", "", "caf\udce9")
+    project.narrows("run", "--", "sh", "-c", 'printf "%s|" "$@" > words', "sh", *words)
+    assert (project.folder / "words").read_bytes() == b"--|$(id)||caf\xe9|"
+
+
 def test_an_agent_that_suspends_itself_goes_on(project):
     project.apply(grant())
     assert sh(project, "kill -STOP 0; echo awake").stdout == "awake\n"
@@ -250,7 +257,7 @@ def test_git_pip_npm_and_curl_work_through_the_proxy(project, tmp_path):
 def test_clients_trust_the_proxy_so_that_it_can_judge_https(project):
     """Each request is outside the rule, and its path can only be logged once TLS has ended."""
     with site({}) as server:
-        url = server.replace("http:", "https:")
+        url = server.replace("http://127.0.0.1", "https://localhost")
         project.apply(grant(network=[f"GET {url}/listed"]) + "[approvals]\nwait_seconds = 0\n")
         script = f"""curl -s {url}/curl; git ls-remote {url}/git
             python -m pip download --retries 0 --disable-pip-version-check -i {url}/pip x

@@ -112,7 +112,8 @@ async def test_a_module_of_the_project_is_copied(project):
 @pytest.mark.parametrize("place", ["project/.venv", "outside"])
 async def test_an_editable_install_is_copied(project, tmp_path, place):
     (project.venv(tmp_path / place) / "tool.pth").write_text(f"{project.folder}/src\n")
-    main = project.write("src/tool/__main__.py", "print('pinned')")
+    project.write("src/name/space/word.py", "print('pinned')")
+    main = project.write("src/tool/__main__.py", "import name.space.word")
     digest = project.pin("python", "-m", "tool")
     main.write_text("print('planted')")
     assert await project.run(digest) == "pinned"

@@ -13,7 +13,7 @@ from narrows.contract.task import Task
 from narrows.sandbox import agent
 from narrows.sandbox.workspace import Workspace, state_dir
 
-Key = tuple[str, frozenset[Path], frozenset[Path]]
+Key = tuple[str, frozenset[Path], frozenset[Path], frozenset[str]]
 
 
 class Views:
@@ -26,11 +26,13 @@ class Views:
     async def of(self, bundle: Bundle, task: Task | None) -> AsyncIterator[Workspace]:
         """It closes with its last user. A bundle that names other folders gets another."""
         folders, protected = frozenset(guarded(bundle, task)), frozenset(_protected(bundle))
-        key = task.root if task else os.urandom(8).hex(), folders, protected
+        shown = frozenset(os.path.join(bundle.folder, n) for n in _sandbox(bundle, task).reveal)
+        key = task.root if task else os.urandom(8).hex(), folders, protected, shown
         if key not in self._open:
             state = state_dir(self._home, Path(bundle.folder))
-            more = {"revealed": shown} if (shown := _sandbox(bundle, task).reveal) else {}
-            opening = asyncio.to_thread(Workspace.open, folders, state, protected=protected, **more)
+            opening = asyncio.to_thread(
+                Workspace.open, folders, state, protected=protected, revealed=shown
+            )
             self._open[key] = asyncio.create_task(opening)
         self._users[key] += 1
         try:

@@ -41,7 +41,7 @@ def _run(options: argparse.Namespace) -> int:
         "run.start",
         descriptors=terminal.streams,
         grant=options.grant,
-        command=command,
+        command=[os.fsencode(word).hex() for word in command],
         cwd=os.getcwd(),
         env={name: os.environ[name] for name in PASSED if name in os.environ},
         browser=options.browser,

@@ -19,6 +19,7 @@ SETTINGS = """
     java* ld.so.cache localtime mime.types nsswitch.conf os-release passwd pki/ca-trust
     pki/tls/certs profile protocols python3* services ssl/certs ssl/openssl.cnf terminfo
 """.split()  # noqa: SIM905
+HIDDEN = ("/usr/etc", "/usr/local/etc")  # for the same reason: a global npmrc lies here
 PYTHON = os.path.realpath(sys.executable)  # runs the sandbox's first process
 
 
@@ -127,4 +128,6 @@ def _system() -> tuple[str, ...]:
             found += ["--symlink", os.readlink(path), path]
         elif os.path.exists(path):
             found += ["--ro-bind", path, path]
+    for folder in filter(os.path.isdir, HIDDEN):
+        found += ["--tmpfs", folder, "--remount-ro", folder]
     return tuple(found)

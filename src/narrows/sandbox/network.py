@@ -17,7 +17,8 @@ MODEL = f"http://{KERNEL_HOST}:{MODEL_PORT}"
 ROOTS = f"{INSIDE}/roots.pem"
 ROOT_VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "REQUESTS_CA_BUNDLE"),
-    *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT"),
+    *("NODE_EXTRA_CA_CERTS", "npm_config_cafile"),
+    *("CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT"),
 )
 BROWSER_POLICIES = ("/etc/chromium/policies/managed", "/etc/opt/chrome/policies/managed")
 LOOPBACK = re.compile(r"(^|[ /])(localhost|127\.0\.0\.1|\[::1])([:/]|$)")

@@ -21,7 +21,10 @@ from narrows.sandbox.spec import Spec
 async def start(
     visit: Visit, grant: str, command: list[str], cwd: str, env: dict[str, str], browser: bool
 ) -> Object:
-    """The visit brings the three standard streams, and then the number of each signal."""
+    """The visit brings the three standard streams, and then the number of each signal.
+
+    `command` is in hexadecimal, since an argument need not be text.
+    """
     kernel = visit.kernel
     bundle = await kernel.bundles.current(visit.tenant)
     terms = bundle.sandboxes.get(grant, Sandbox())
@@ -31,7 +34,7 @@ async def start(
             f"`narrows run` has only the tier process, and the grant {grant} names {terms.tier}.",
             "Remove `tier` from its `sandbox`, and run `narrows apply`.",
         )
-    command = [agent.BROWSER, *command] if browser else command
+    command = [agent.BROWSER] * browser + [os.fsdecode(bytes.fromhex(word)) for word in command]
     mounted = any(Path(cwd).is_relative_to(folder) for folder in terms.read + terms.write)
     spec = Spec(
         command=tuple(command),
@@ -44,7 +47,7 @@ async def start(
         spec = network.with_model(spec)
     home = None if browser else kernel.home / "homes" / bundle.tenant / digest("home", grant)[:16]
 
-    name = os.path.basename(command[0])
+    name = os.fsencode(os.path.basename(command[0])).decode(errors="replace")
     task = await kernel.broker.start(
         bundle.tenant, grant, name, OPERATOR, sandboxed=True, home=str(home or "")
     )

@@ -69,12 +69,12 @@ class Gathered:
     def digested(self) -> list[Path]:
         return mounts.outermost(path for path, digested in self.shared.items() if digested)
 
-    def sources(self, folder: Path, suffixes: tuple[str, ...]) -> str:
+    def sources(self, folder: Path, suffixes: tuple[str, ...], *, deep: bool = True) -> str:
         """Copy the source files of a folder, and none of the data that lies beside them.
 
-        Only a Python package is copied with its data.
+        Only a Python package is copied with its data. Unless `deep`, a folder that has no source
+        file of its own is not searched: a lone script may lie anywhere.
         """
-        self.staged(folder).mkdir(parents=True, exist_ok=True)
         if (folder / "__init__.py").is_file() and not self._holds_work(folder):
             suffixes = ("",)
         for entry in folder.iterdir():
@@ -83,8 +83,8 @@ class Gathered:
             if entry.is_symlink() or entry.is_file():
                 if entry.name.endswith(suffixes):
                     self._copy(entry)
-            elif entry != self.state and _holds(entry, suffixes):
-                self.sources(entry, suffixes)
+            elif entry != self.state and _holds(entry, ("",) if deep else suffixes):
+                self.sources(entry, suffixes, deep=deep)
         return f"{COPIES}{folder}"
 
     def staged(self, path: Path) -> Path:
@@ -119,6 +119,7 @@ class Gathered:
 
 def _holds(folder: Path, suffixes: tuple[str, ...]) -> bool:
     try:
-        return any(name.endswith(suffixes) for name in os.listdir(folder))
+        names = os.listdir(folder)
     except (NotADirectoryError, PermissionError):
         return False
+    return "pyvenv.cfg" not in names and any(name.endswith(suffixes) for name in names)

@@ -45,8 +45,9 @@ def script(code: Gathered, path: Path) -> str:
         return f"{code.share(root)}/{path.relative_to(root)}"
 
     package = next((each for each in path.parents if (each / "package.json").is_file()), None)
-    code.sources(package or path.parent, SOURCES)
-    code.sources(path.parent, SOURCES)
+    if package and package != Path.home():
+        code.sources(package, SOURCES)
+    code.sources(path.parent, SOURCES, deep=False)
     for modules in (folder / "node_modules" for folder in path.parents):
         if modules.is_dir():
             code.share(modules)

@@ -58,7 +58,7 @@ def command(code: Gathered, python: Path, arguments: Sequence[str], path: str) -
 def script(code: Gathered, path: Path) -> str:
     """Copy a script with the modules beside it, which it can import."""
     if path.suffix == ".py":
-        code.sources(path.parent, SOURCES)
+        code.sources(path.parent, SOURCES, deep=False)
     return code.copy(path)
 
 
