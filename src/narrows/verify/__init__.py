@@ -1,0 +1,1 @@
+"""Checks of the kernel itself: evaluation, conformance and posture."""
