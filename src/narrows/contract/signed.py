@@ -35,7 +35,7 @@ class Signer(Protocol):
 class LocalSigner:
     def __init__(self, key: ECKey) -> None:
         self._key = key
-        self.id = key.thumbprint()
+        self.id = key_id(key)
         self.public: Object = {**key.as_dict(private=False), "kid": self.id, "alg": "ES256"}
 
     def sign(self, purpose: Purpose, payload: object) -> str:
@@ -45,19 +45,24 @@ class LocalSigner:
         )
 
 
+def key_id(key: ECKey) -> str:
+    """A thumbprint can start with a dash, which a command line would take for an option."""
+    return f"k{key.thumbprint()}"
+
+
 def key_set(public_keys: list[Object]) -> KeySet:
-    return {key.thumbprint(): key for key in map(ECKey.import_key, public_keys)}
+    return {key_id(key): key for key in map(ECKey.import_key, public_keys)}
 
 
 def verify(raw: str, purpose: Purpose, keys: KeySet, shape: type[T]) -> tuple[T, str]:
     """The payload, and the id of the key that signed it."""
     try:
         unverified = jws.extract_compact(raw.encode(), registry=_ES256)
-        key_id = unverified.protected["kid"]
+        id = unverified.protected["kid"]
         if unverified.protected["typ"] == purpose and jws.validate_compact(
-            unverified, keys[key_id], registry=_ES256
+            unverified, keys[id], registry=_ES256
         ):
-            return msgspec.json.decode(unverified.payload, type=shape), key_id
+            return msgspec.json.decode(unverified.payload, type=shape), id
     except msgspec.DecodeError as error:
         raise Refused(
             "signature.format",
