@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from narrows.app.kernel import Kernel
+from narrows.audit import reader
 from narrows.audit.record import MAX_TEXT, Record
 from narrows.contract.canonical import as_text
 from narrows.contract.manifest import Errand
@@ -38,6 +39,7 @@ async def undo(kernel: Kernel, tenant: str, id: str) -> list[Undoing]:
     # An effect that has been sent completes, and only then is its undo known.
     while any(flight.proposal.task.id in family for flight in kernel.point.flights):  # noqa: ASYNC110
         await asyncio.sleep(0.05)
+    await kernel.log.flush()
 
     query = "SELECT time, id, action, undo FROM effects WHERE task = $1"
     effects = [row for task in family for row in await kernel.store.all(query, task)]
@@ -63,6 +65,9 @@ class _Errands:
         store = self._kernel.store
         if errand is None:
             return "manual", "It has no undo that the kernel can run."
+        story = await reader.story(store, self._revoked.tenant, effect)
+        if any((each.cause, each.outcome) == (effect, "violated") for each in story):
+            return "manual", "It broke its postcondition, and its undo was tried then."
         async with store.transaction(durable=True) as queries:
             if not await queries.one(
                 "INSERT INTO undone VALUES ($1, 'unknown', $2) ON CONFLICT DO NOTHING"

@@ -91,6 +91,4 @@ class Services:
         private = bundle.network.private
         if (key := (url, *private)) not in self._sessions:
             self._sessions[key] = Dialer(url, private=private).session()
-            # I4: aiohttp would send a PUT or DELETE again if the connection dropped.
-            self._sessions[key]._retry_connection = False
         return self._sessions[key]

@@ -1,0 +1,1 @@
+"""The invoice example, from the email to the revocation, on the real kernel."""
