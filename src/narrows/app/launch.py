@@ -19,6 +19,8 @@ from narrows.wire.upstream import Cleared
 
 _COMPLAINT_BYTES = 2000
 _FAREWELL_SECONDS = 1.0  # between the end of its input and its own
+# Some libraries run `npm install` on first use, which would retry for a minute before it fails.
+_OFFLINE = {"npm_config_offline": "true"}
 _UNCONFINED_ENV = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER")
 
 
@@ -55,7 +57,7 @@ class LocalServers:
             command=pinned.command,
             state=str(home),
             cwd=bundle.folder,
-            env=env | pinned.env,
+            env=_OFFLINE | env | pinned.env,
             mounts=(*pinned.mounts, *declared(bundle, server, home)),
             links=pinned.links,
             tier=server.sandbox,

@@ -82,7 +82,7 @@ def furnish(
     for path in filter(os.path.exists, dict.fromkeys(wanted)):
         way, real = mounts.links_to(path), path.resolve()
         # What lies in a writable folder is seen through its view, and its links are not followed.
-        if not any(Path(step).is_relative_to(f) for step in (str(real), *way) for f in writable):
+        if not any(mounts.within(step, str(f)) for step in (str(real), *way) for f in writable):
             with contextlib.suppress(Refused):
                 mounts.exposable(str(real), spec.state)
                 shown.add(real)

@@ -25,14 +25,14 @@ PYTHON = os.path.realpath(sys.executable)  # runs the sandbox's first process
 
 def exposable(folder: str, state: str) -> None:
     """Refuse a folder that would show a sandbox the kernel's state or the whole home folder."""
-    real, kept = Path(folder).resolve(), Path(state).resolve()
-    if kept.is_relative_to(real) or real.is_relative_to(kept):
+    real, kept = os.path.realpath(folder), os.path.realpath(state)
+    if within(kept, real) or within(real, kept):
         raise Refused(
             "sandbox.mount",
             f"A sandbox cannot be given {folder}: that would expose the kernel's state in {state}.",
             "Name a narrower folder, or move NARROWS_HOME out of it.",
         )
-    if Path.home().resolve().is_relative_to(real):
+    if within(os.path.realpath(os.path.expanduser("~")), real):
         raise Refused(
             "sandbox.mount",
             f"A sandbox cannot be given {folder}: that would expose your whole home folder.",
@@ -40,9 +40,14 @@ def exposable(folder: str, state: str) -> None:
         )
 
 
+def within(path: str, folder: str) -> bool:
+    """For normal paths. pathlib's form of this would cost each start several milliseconds."""
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
 def in_system(path: str) -> bool:
     """Whether every sandbox already sees this path."""
-    return any(Path(path).is_relative_to(folder) for folder in SYSTEM)
+    return any(within(path, folder) for folder in SYSTEM)
 
 
 def read_only(paths: Iterable[str]) -> tuple[Mount, ...]:
@@ -58,7 +63,7 @@ def outermost(paths: Iterable[Path]) -> list[Path]:
 def links_to(path: Path) -> dict[str, str]:
     """The symbolic links that are followed on the way to a path."""
     found: dict[str, str] = {}
-    pending = [path]
+    pending = [path] if os.path.realpath(path) != str(path) else []
     for each in pending:
         for step in (each, *each.parents):
             link = Path(os.path.realpath(step.parent), step.name)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import marshal
 import os
 import resource
@@ -12,6 +13,7 @@ import struct
 import subprocess
 import sys
 from contextlib import ExitStack
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -24,6 +26,7 @@ from narrows.sandbox.spec import INSIDE, KERNEL_HOST, PATH, Spec
 
 Streams = tuple[int, int, int]
 
+FIRST = f"{INSIDE}/first.pyc"
 START_SECONDS = 30
 UNCONFINED = 'A server can also be remote, or run unconfined with `sandbox = "none"`.'
 NAMESPACES = (
@@ -174,6 +177,13 @@ def _environment() -> dict[str, str]:
     return {"HOME": str(Path.home()), "LANG": "C.UTF-8", "PATH": PATH}
 
 
+@functools.cache
+def _first() -> bytes:
+    """first.py as a .pyc file, so that it is compiled once and not at every start."""
+    code = compile(Path(__file__).with_name("first.py").read_bytes(), "first.py", "exec")
+    return MAGIC_NUMBER + bytes(12) + marshal.dumps(code)
+
+
 def _spawn(bwrap: str, spec: Spec, streams: Streams, kernel: int) -> subprocess.Popen[bytes]:
     passed = [os.dup(streams[2])]
 
@@ -209,7 +219,7 @@ def _spawn(bwrap: str, spec: Spec, streams: Streams, kernel: int) -> subprocess.
         }
         files = {
             "/etc/hosts": b"127.0.0.1 localhost narrows\n::1 localhost\n",
-            f"{INSIDE}/first.py": Path(__file__).with_name("first.py").read_bytes(),
+            FIRST: _first(),
             **spec.files,
         }
         command = [
@@ -222,7 +232,7 @@ def _spawn(bwrap: str, spec: Spec, streams: Streams, kernel: int) -> subprocess.
         ]
         for path, data in files.items():
             command += ["--perms", "0555", "--file", descriptor(data), path]
-        command += ["--remount-ro", "/", mounts.PYTHON, "-IS", f"{INSIDE}/first.py"]
+        command += ["--remount-ro", "/", mounts.PYTHON, "-IS", FIRST]
         command.append(descriptor(marshal.dumps(plan)))
         return subprocess.Popen(
             command,
