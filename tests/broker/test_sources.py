@@ -64,6 +64,8 @@ async def passes(rig, vendor, account):
         ("v.csv", "\ufeff" + CLEAN.replace("\n", "\r\n")),
         ("v.csv", CLEAN.replace("\n", "\r")),
         ("v.csv", "sep=;\n" + CLEAN.replace(",", ";")),
+        ("v.csv", ",id,account,version,country\n0,007,DE01,17,ID\n"),
+        ("v.json", '[{"_id": "x", "id": "007", "account": "DE01", "version": 17}]'),
         ("v.tsv", CLEAN.replace(",", "\t")),
         (
             "v.csv",
@@ -114,6 +116,7 @@ async def test_a_file_is_current_at_each_decision_and_denies_when_unreadable(rig
     assert (await row(rig, "007")).version != before.version  # though nobody raised it
     file.write_text(CLEAN + "007,DE09,18\n")
     assert await passes(rig, "8", "DE02") == "records.unreadable"
+    assert "007" not in str(await refusal(rig.artifact("pay.draft", vendor="8", account="DE02")))
     file.unlink()
     assert await passes(rig, "8", "DE02") == "records.unreadable"
 

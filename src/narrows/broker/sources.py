@@ -1,6 +1,7 @@
 """I3: reads records from where the bundle says they are, as they are at the time of asking."""
 
 import asyncio
+import logging
 import os
 import time
 from collections import defaultdict
@@ -20,6 +21,8 @@ from narrows.contract.kinds import Kind, Place, Value, read
 from narrows.contract.refusal import Refused
 from narrows.resource.routes import segment
 from narrows.wire.services import Services
+
+logger = logging.getLogger(__name__)
 
 Index = dict[tuple[str, ...], Fields]
 
@@ -44,6 +47,16 @@ class RecordSources:
         self._tables: dict[tuple[str, str], _Table] = defaultdict(_Table)
 
     async def row(self, bundle: Bundle, records: str, kind: Kind, key: Value) -> Row | None:
+        try:
+            return await self._row(bundle, records, kind, key)
+        except Refused as refusal:
+            if refusal.code != "records.unreadable":
+                raise
+            logger.warning("%r", refusal.reason)  # it can quote a row, so no agent is told it
+            remedy = "The operator finds the cause in kernel.log."
+            raise Refused(refusal.code, f"The records {records} cannot be read.", remedy) from None
+
+    async def _row(self, bundle: Bundle, records: str, kind: Kind, key: Value) -> Row | None:
         source = bundle.records[records]
         with _reading(records):
             if source.file:
@@ -71,7 +84,7 @@ class RecordSources:
                 if picker and tool.arguments[picker].records == records:
                     columns.add(column)
         if not source.file:
-            await self.row(bundle, records, "id", read("id", _PROBE, Place()))
+            await self._row(bundle, records, "id", read("id", _PROBE, Place()))
             return
         with _reading(records):
             for kind in kinds or {"id"}:

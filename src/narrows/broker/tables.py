@@ -18,8 +18,8 @@ _KEPT_AS_TEXT = re.compile(r'="(.*)"')  # how a spreadsheet is made to keep lead
 
 @lru_cache(maxsize=4096)
 def column(name: str) -> str:
-    """ "Bank Account" and `bank_account` are one column."""
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+    """`Bank Account` and `bank_account` are one column."""
+    return re.sub(r"[\s-]+", "_", name.strip().casefold())
 
 
 class Fields(dict[str, str]):
@@ -87,7 +87,7 @@ def _header(text: str, key: str) -> tuple[int, str, list[str]]:
         found += [(n, delimiter, r) for n, r in enumerate(rows) if column(key) in map(column, r)]
     if not found:
         raise ValueError(f"It has no column `{key}`. Set `key` to the column that names each row")
-    return max(found, key=lambda each: (sum(map(bool, each[2])), -each[0]))
+    return max(found, key=lambda each: (len(each[2]), -each[0]))
 
 
 def _cell(cell: str) -> str:
