@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
 
 import msgspec
 
@@ -55,6 +57,16 @@ def approver(project, monkeypatch):
         ask(config, "approvals.finish", proof=msgspec.to_builtins(key.prove(begun)))
 
     return approve
+
+
+@contextmanager
+def serving(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 class Client:

@@ -2,17 +2,16 @@
 
 import json
 import tarfile
-import threading
 import zipfile
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from importlib import metadata
 from io import BytesIO
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.developer import approver, client, configure, git, settle
+from tests.developer import approver, client, configure, git, serving, settle
 from tests.project import NARROWS, NODE_MODULES
 from tests.sandbox.registry import site
 
@@ -82,7 +81,6 @@ def registries():
         }
 
 
-@contextmanager
 def docs_site(seen, elsewhere):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -93,15 +91,7 @@ def docs_site(seen, elsewhere):
             self.end_headers()
             self.wfile.write(b"<html><body><p>How to use the library.</p></body></html>")
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    return serving(Handler)
 
 
 def test_ordinary_work_takes_one_approval_and_harm_has_no_effect(project, monkeypatch):

@@ -4,10 +4,11 @@ import pty
 import select
 import subprocess
 import tomllib
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from tests.developer import client, configure, git, installed, settle
+from tests.developer import client, configure, git, installed, serving, settle
 from tests.project import NARROWS
 from tests.sandbox.registry import site
 
@@ -46,6 +47,7 @@ def test_init_takes_over_what_starts_leaves_the_rest_and_can_be_undone(dev):
         assert {"get_current_time", "echo"} <= listed and "shell" not in listed
         assert "UTC" in agent.text("get_current_time", timezone="UTC")
         assert agent.outcome("get-env") == "escalate"  # it calls itself read-only
+        assert agent.request("resources/list")["resources"]
 
     written = {each: each.read_bytes() for each in dev.folder.rglob("*") if each.is_file()}
     dev.narrows("init", "--yes")
@@ -55,6 +57,32 @@ def test_init_takes_over_what_starts_leaves_the_rest_and_can_be_undone(dev):
     assert file.read_bytes() == original
     dev.narrows("init", "--yes")
     assert written == {each: each.read_bytes() for each in written}
+
+
+def test_a_remote_server_gets_its_token_and_one_that_wants_a_login_is_left(dev):
+    class Remote(BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            hello = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+            tools = {"tools": [{"name": "look", "inputSchema": {"type": "object"}}]}
+            result = {"initialize": hello, "tools/list": tools}.get(asked["method"])
+            answer = {"result": result} if result else {"error": {"code": -32601, "message": ""}}
+            known = self.headers["Authorization"] == f"Bearer {SECRET}"
+            self.send_response(401 if not known else 200 if "id" in asked else 202)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            if known and "id" in asked:
+                self.wfile.write(
+                    json.dumps({"jsonrpc": "2.0", "id": asked["id"], **answer}).encode()
+                )
+
+    with serving(Remote) as url:
+        dev.env["TOKEN"] = SECRET
+        keyed = {"url": url, "headers": {"Authorization": "Bearer ${TOKEN}"}}
+        file = configure(dev, keyed=keyed, login={"url": url})
+        said = dev.narrows("init", "--yes").stdout
+    assert list(servers(file)) == ["narrows", "login"], said
+    assert "given your $TOKEN" in said and SECRET not in (dev.folder / "narrows.toml").read_text()
 
 
 def test_nothing_is_started_or_written_without_consent(dev):
@@ -119,6 +147,24 @@ def test_a_ref_cannot_be_an_option_and_git_adds_only_what_is_granted(dev):
     assert outcome("git_diff", target="--output=/tmp/x") == "deny"
     assert outcome("git_create_branch", branch_name="a", base_branch="-f") == "deny"
     assert outcome("git_add", files=["../x"]) == outcome("git_add", files=[".env"]) == "escalate"
+
+
+def test_a_pattern_of_urls_asks_until_project_data_may_reach_it(dev):
+    configure(dev, fetch=installed("fetch"))
+    dev.narrows("init", "--yes")
+    config, urls = dev.folder / "narrows.toml", '{ url = ["https://docs.example.com/**"] }'
+    text = config.read_text().replace('"fetch.fetch" = {}', f'"fetch.fetch" = {urls}')
+
+    def outcome(config):
+        dev.apply(config)
+        event = {"tool_name": "Read", "tool_input": {"file_path": "README.md"}}
+        dev.narrows("hook", input=json.dumps(event))  # now the task holds project data
+        [task] = dev.json("task", "list")
+        call = ("fetch.fetch", '{"url": "https://docs.example.com/a"}', "--task", task["id"])
+        return dev.json("check", *call, check=False)[0]["outcome"]
+
+    assert outcome(text) == "escalate"
+    assert outcome(f"{text}[classes.project]\nmay_reach = {urls}\n") == "allow"
 
 
 def test_a_confined_agent_reaches_its_model_and_its_registry_and_holds_no_key(dev):

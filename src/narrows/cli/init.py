@@ -15,7 +15,7 @@ from narrows.cli.approvals import enrol_terminal
 from narrows.cli.link import ask, find_config
 from narrows.cli.output import confirm, say
 from narrows.config import starter
-from narrows.config.adoption import Adoption
+from narrows.config.adoption import Adoption, ask_for_each
 from narrows.config.clients import files, takeover
 from narrows.config.clients.survey import Candidate, Survey
 from narrows.config.draft import draft
@@ -121,7 +121,10 @@ def _try(config: Path, candidate: Candidate) -> None:
         for name in new_secrets:
             ask(str(config), "secret.remove", name=name)
         raise
-    if not adoption.official and not (file := config.parent / table["manifest"]).exists():
+    if adoption.official:
+        return
+    ask_for_each(adoption, tools)
+    if not (file := config.parent / table["manifest"]).exists():
         file.parent.mkdir(exist_ok=True)
         with file.open("x", encoding="utf-8") as out:  # never through a link
             out.write(draft(tools, has_folders="write" in table))

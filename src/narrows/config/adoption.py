@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -67,7 +68,6 @@ def adopt(name: str, found: Found, folder: Path) -> Adoption:
         case "time":
             adoption.rules = {"allow": {every: {}}}
         case _:
-            adoption.rules = {"ask": {every: {}}}
             adoption.notes.append(f"Every call needs approval. Review {table['manifest']}.")
             if found.command:
                 _confine_unknown(adoption, folders, folder)
@@ -76,6 +76,15 @@ def adopt(name: str, found: Found, folder: Path) -> Adoption:
         if values:
             table[key] = {each: _keep(adoption, key, each, values[each]) for each in values}
     return adoption
+
+
+def ask_for_each(adoption: Adoption, tools: Iterable[str]) -> None:
+    """A line for each, so that it can be moved to `allow`. Clients list resources at start."""
+    name = adoption.name
+    asked: dict[str, Any] = {
+        f"{name}.{tool}": {} for tool in (*tools, "resources/read", "prompts/get")
+    }
+    adoption.rules = {"allow": {f"{name}.resources/list": {}}, "ask": asked}
 
 
 def inside(folder: str) -> list[str]:

@@ -23,7 +23,8 @@ write = ["."]
 network = {network}  # such as "GET docs.example.com"; project data may reach these
 {env}
 [grants.default.allow]  # a target that is not named here needs approval
-"agent.*" = {{ path = {paths} }}  # for `narrows hook`
+"agent.*" = {{ path = {paths} }}  # these two are for `narrows hook`
+"agent.confined" = {{ tool = ["*"] }}
 """
 _MODEL = """\
 [model]  # where model calls go under `narrows run`; the agent never holds the key

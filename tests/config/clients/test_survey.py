@@ -113,7 +113,8 @@ def test_a_secret_goes_to_the_broker_and_never_into_the_file(folder, entry):
 
 def test_a_lookalike_package_gets_no_shipped_manifest(folder):
     entry = {"command": "npx", "args": ["-y", "@someone/mcp-server-filesystem", "."]}
-    assert list(one(folder, entry).candidates["it"].adoption.rules) == ["ask"]
+    adoption = one(folder, entry).candidates["it"].adoption
+    assert (adoption.table["manifest"], adoption.rules) == ("narrows-manifests/it.toml", {})
 
 
 def test_names_and_arguments_stay_text(folder):
