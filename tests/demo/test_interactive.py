@@ -19,6 +19,7 @@ async def test_the_user_is_dana_in_a_browser(project, answers, released):
         async for line in demo.stdout:
             if found := re.search(r"http://localhost\S+", line.decode()):
                 return found[0]
+        pytest.fail("The demo ended without a link.")
 
     try:
         async with launched(None) as browser:
