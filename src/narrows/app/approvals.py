@@ -38,21 +38,26 @@ def site(kernel: "Kernel") -> "Web":
     return web
 
 
-async def web_url(kernel: "Kernel") -> str:
-    """Starts the listener, if it has not been started."""
-    return await kernel.part(site).start()
+def public_urls(kernel: "Kernel") -> dict[str, str]:
+    """For `kernel.part`: where `narrows serve` serves each tenant."""
+    return {}
+
+
+async def web_url(kernel: "Kernel", tenant: str = "") -> str:
+    """Where the tenant is served, or else the kernel's own listener, which this starts."""
+    return kernel.part(public_urls).get(tenant) or await kernel.part(site).start()
 
 
 async def approval_link(kernel: "Kernel", tenant: str, id: str) -> str:
     """It confers nothing: it leads to the page on which to sign in."""
-    return f"{await web_url(kernel)}/console/{tenant}/requests/{id}"
+    return f"{await web_url(kernel, tenant)}/console/{tenant}/requests/{id}"
 
 
 async def enrolment_link(kernel: "Kernel", tenant: str, person: str) -> str:
     """The secret is in the fragment, which no link preview fetches and no server logs."""
     secret = await approvals(kernel).passes.issue("enrol", tenant, person)
     await kernel.broker.event(tenant, "approver.invite", person=person)
-    return f"{await web_url(kernel)}/console/{tenant}/enrol#{secret}"
+    return f"{await web_url(kernel, tenant)}/console/{tenant}/enrol#{secret}"
 
 
 def _service(kernel: "Kernel") -> "Approvals":

@@ -1,6 +1,6 @@
-"""The kernel's one HTTP listener. Whoever mounts a route on it authenticates that route.
+"""An HTTP listener. Whoever mounts a route on it authenticates that route.
 
-web = kernel.part(Web)
+web = kernel.part(Web)  # the kernel's own; `narrows serve` has another
 web.mount(Route("/lease", lease))
 url = await web.start()
 """
@@ -32,6 +32,7 @@ class Web:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._router = kernel, Router(redirect_slashes=False)
         self._starting, self._asked = asyncio.Lock(), -float("inf")
+        self._server: uvicorn.Server | None = None
         self.url = ""  # the public origin, once it listens
         self.hosts: set[str] = set()  # the `Host` headers that it answers
 
@@ -53,6 +54,15 @@ class Web:
                 await self._listen(sockets or self._at_home(), public_url, options)
         return self.url
 
+    async def stop(self, seconds: int = 1) -> None:
+        """Takes no more requests, and gives those under way this long."""
+        server, self._server = self._server, None
+        if server:
+            self._kernel.busy.remove(self._in_use)
+            self._ticking.cancel()
+            server.config.timeout_graceful_shutdown = seconds
+            await server.shutdown()
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # A page that points its own name at this address must not be answered.
         if Headers(scope=scope).get("host", "").lower() not in self.hosts:
@@ -64,7 +74,8 @@ class Web:
     async def _listen(
         self, sockets: list[socket.socket], public_url: str, options: dict[str, Any]
     ) -> None:
-        port = sockets[0].getsockname()[1]
+        address, port = sockets[0].getsockname()[:2]
+        name = "localhost" if address == "127.0.0.1" else address
         config = uvicorn.Config(
             self,
             interface="asgi3",
@@ -74,7 +85,6 @@ class Web:
             access_log=False,
             server_header=False,
             proxy_headers=False,
-            timeout_graceful_shutdown=1,
             **options,
         )
         config.load()
@@ -82,13 +92,12 @@ class Web:
         server = uvicorn.Server(config)
         server.lifespan = config.lifespan_class(config)
         await server.startup(sockets)
-        ticking = asyncio.create_task(server.main_loop())
-        self._kernel.closing.push_async_callback(server.shutdown)
-        self._kernel.closing.callback(ticking.cancel)
+        self._server, self._ticking = server, asyncio.create_task(server.main_loop())
+        self._kernel.closing.push_async_callback(self.stop)
         self._kernel.busy.append(self._in_use)
 
         # Passkeys work on the name `localhost`, and on no address.
-        self.url = public_url.rstrip("/") or f"http://localhost:{port}"
+        self.url = public_url.rstrip("/") or f"{'https' if config.ssl else 'http'}://{name}:{port}"
         self.hosts.add(urlsplit(self.url).netloc.lower())
         if not public_url:
             self.hosts |= {f"127.0.0.1:{port}", f"[::1]:{port}"}
@@ -96,21 +105,21 @@ class Web:
     def _at_home(self) -> list[socket.socket]:
         file = self._kernel.home / "web.port"
         try:
-            return _loopback(int(file.read_text()))
+            return loopback(int(file.read_text()))
         except (FileNotFoundError, ValueError):
-            sockets = _loopback(0)
+            sockets = loopback(0)
             with suppress(OSError):  # on a full disk, the console and its kill switch still open
                 write_durably(file, str(sockets[0].getsockname()[1]).encode())
             return sockets
         except OSError as error:
             logger.warning("the port in %s is not free, so another is used: %s", file, error)
-            return _loopback(0)
+            return loopback(0)
 
     async def _in_use(self) -> bool:
         return self._kernel.clock.steady() - self._asked < _LINGER_SECONDS
 
 
-def _loopback(port: int) -> list[socket.socket]:
+def loopback(port: int) -> list[socket.socket]:
     """Both addresses of `localhost`, so that no other program can answer for the name."""
     first = socket.create_server(("127.0.0.1", port))
     try:
@@ -124,4 +133,4 @@ def _loopback(port: int) -> list[socket.socket]:
         first.close()
         if port:
             raise
-        return _loopback(0)
+        return loopback(0)

@@ -128,6 +128,7 @@ class ServerTable(Table, frozen=True):
     env: dict[Text, Text | Secret] = {}
     headers: dict[str, str | Secret] = {}
     audience: str | None = None
+    grant: str = ""
     timeout_seconds: Seconds = 300
     memory: bool | None = None
 
@@ -162,7 +163,7 @@ class GrantTable(Table, frozen=True):
     deny: RulesTable = {}
     budget: BudgetTable = field(default_factory=BudgetTable)
     sandbox: SandboxTable = field(default_factory=SandboxTable)
-    delegate: Annotated[int, Meta(ge=0, le=16)] = 0
+    delegate: Annotated[int, Meta(ge=0, le=16)] = 1
 
 
 class LayerTable(Table, frozen=True):

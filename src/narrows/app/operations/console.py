@@ -9,4 +9,4 @@ async def link(visit: Visit) -> str:
     kernel, tenant = visit.kernel, visit.tenant
     await kernel.control.current(tenant)
     secret = await approvals(kernel).passes.issue("enter", tenant, OPERATOR)
-    return f"{await web_url(kernel)}/console/{tenant}/enter#{secret}"
+    return f"{await web_url(kernel, tenant)}/console/{tenant}/enter#{secret}"

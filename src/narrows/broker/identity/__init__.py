@@ -1,0 +1,1 @@
+"""Who is asking: agents, people, and the credentials of tasks."""

@@ -1,0 +1,67 @@
+"""JWTs that others have signed. A token chooses neither a kind of algorithm nor a key."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TypeVar
+
+import msgspec
+from joserfc import jwk, jws
+from joserfc.errors import JoseError
+
+from narrows.contract.canonical import Object, parse
+from narrows.contract.refusal import Refused
+
+T = TypeVar("T")
+
+# Public-key algorithms alone: under `none` or an HMAC, anyone could sign.
+ALGORITHMS = ["ES256", "ES384", "ES512", "PS256", "PS384", "PS512", "RS256", "RS384", "RS512"]
+LEEWAY = 30  # seconds by which another's clock may run ahead
+
+_FAULTS = (JoseError, msgspec.ValidationError, Refused, KeyError, TypeError, ValueError)
+_MEMBERS = {"EC": ("kty", "crv", "x", "y"), "RSA": ("kty", "n", "e")}
+_REGISTRY = jws.JWSRegistry(algorithms=ALGORITHMS, strict_check_header=False)
+_REGISTRY.max_header_length = 8192
+
+
+class Unverified:
+    """`header` and `claims` may only choose which trusted keys to try."""
+
+    def __init__(self, raw: str, code: str, noun: str) -> None:
+        self._code, self._noun = code, noun
+        try:
+            self._signed = jws.extract_compact(raw.encode(), registry=_REGISTRY)
+            self.header = msgspec.convert(self._signed.protected, dict[str, object])
+            self.claims: Object = msgspec.convert(parse(self._signed.payload), dict)
+        except _FAULTS:
+            raise self.refusal("is not a signed JWT") from None
+
+    def verify(self, keys: Iterable[object], shape: type[T]) -> tuple[T, str]:
+        """The claims, and the thumbprint of the key that signed them."""
+        for each in keys:
+            with suppress(*_FAULTS):
+                key = public_key(each)
+                if jws.validate_compact(self._signed, key, registry=_REGISTRY):
+                    break
+        else:
+            raise self.refusal("is not signed by a trusted key")
+        try:
+            return msgspec.convert(self.claims, shape), key.thumbprint()
+        except msgspec.ValidationError as error:
+            raise self.refusal(f"lacks a claim, or has a wrong one: {error}") from None
+
+    def refusal(self, fault: str, remedy: str = "") -> Refused:
+        return Refused(self._code, f"The {self._noun} {fault}.", remedy)
+
+
+def public_key(stated: object) -> jwk.Key:
+    """Raises ValueError."""
+    try:
+        members = msgspec.convert(stated, dict)
+        key = jwk.import_key({name: members[name] for name in _MEMBERS[members["kty"]]})
+    except _FAULTS:
+        raise ValueError("is not the JWK of an EC or RSA key") from None
+    if "d" in members:
+        raise ValueError("holds a private key")
+    if isinstance(key, jwk.RSAKey) and key.public_key.key_size < 2048:
+        raise ValueError("is an RSA key of under 2048 bits")
+    return key
