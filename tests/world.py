@@ -77,7 +77,10 @@ class World:
 
     async def call(self, task, action, /, **arguments):
         reply = await self.point.call(task, action, arguments, wait=False)
-        await asyncio.sleep(0)  # an adapter would now write the reply
+        # An adapter would now write the reply, and the point then tells the broker so.
+        await asyncio.gather(
+            *(t for t in asyncio.all_tasks() if t.get_coro().__name__ == "delivered")
+        )
         return reply.data
 
     async def refused(self, task, action, /, **arguments):

@@ -9,6 +9,8 @@ from narrows.contract.signed import key_set
 from tests.point.shop import PING, SEND, start
 from tests.world import TENANT
 
+pytestmark = pytest.mark.both_stores
+
 
 @pytest.fixture
 async def task(world):

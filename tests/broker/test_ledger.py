@@ -8,6 +8,8 @@ from narrows.contract.refusal import Refused
 from tests.point.shop import PING, SEND, Slow, start
 from tests.world import TENANT
 
+pytestmark = pytest.mark.both_stores
+
 
 async def test_racing_calls_get_exactly_the_budget(world):
     task = await start(world, PING + "budget.calls = 7")

@@ -8,6 +8,8 @@ from narrows.contract.refusal import Refused
 from narrows.wire.upstream import Unsent
 from tests.point.shop import PING, SEND, Slow, start
 
+pytestmark = pytest.mark.both_stores
+
 PAYMENT = {"to": "v-1", "amount": "5 USD"}
 
 
@@ -24,8 +26,11 @@ async def test_a_repeat_joins_the_running_effect(world):
     task, slow = await start(world, SEND), Slow(world, "pay.send")
     first = await slow.begin(world.call(task, "pay.send", **PAYMENT))
     repeats = [world.call(task, "pay.send", to="v-1", amount="5.00 usd") for _ in range(3)]
+    waiting, wait = asyncio.Semaphore(0), world.broker.wait
+    world.broker.wait = lambda *terms: waiting.release() or wait(*terms)
     together = asyncio.gather(first, *repeats)
-    await asyncio.sleep(0.05)
+    for _ in repeats:
+        await waiting.acquire()
     slow.go.set()
     assert await together == ["late"] * 4
     assert len(world.servers.calls) == 1

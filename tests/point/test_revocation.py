@@ -6,6 +6,8 @@ from narrows.contract.refusal import Refused
 from tests.point.shop import PING, SEND, Slow, start
 from tests.world import TENANT
 
+pytestmark = pytest.mark.both_stores
+
 PAYMENT = {"to": "v-1", "amount": "5 USD"}
 
 
@@ -51,7 +53,7 @@ async def test_a_rolled_back_bundle_is_refused_until_a_new_one_is_signed(world):
     task = await start(world, PING)
     await start(world, "")
     await world.kernel.store.one("DELETE FROM bundles WHERE version = 2")
-    await world.point.refresh(TENANT)
+    await world.broker.changed(TENANT)
     assert (await world.refused(task, "notes.ping")).code == "lease.rollback"
     assert await world.call(await start(world, PING), "notes.ping") == "ok"
 
@@ -79,7 +81,10 @@ async def test_a_stop_lets_a_sent_effect_complete_and_withholds_its_result(world
 
 async def test_a_stop_needs_no_store(world):
     task = await start(world, PING)
-    await world.kernel.store.one("PRAGMA query_only = ON")
+    await world.kernel.store.one("ALTER TABLE log RENAME TO away")
+    await world.kernel.store.one("ALTER TABLE intents RENAME TO gone")
+    if not world.kernel.store.shared:
+        await world.kernel.store.one("PRAGMA query_only = ON")
     await world.kernel.stop()
     assert (await world.refused(task, "notes.ping")).code == "stopped"
     assert (world.kernel.home / "stopped").exists()

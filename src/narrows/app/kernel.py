@@ -37,10 +37,10 @@ _CHECKPOINT_SECONDS = 5
 class Kernel:
     """Use it with `async with`."""
 
-    def __init__(self, home: Path, clock: Clock | None = None) -> None:
+    def __init__(self, home: Path, clock: Clock | None = None, store: Store | None = None) -> None:
         self.home, self.clock = home, clock or Clock()
         self.seal = seal = _seal(home)
-        self.store: Store = SQLite(home / "narrows.db")
+        self.store: Store = store or SQLite(home / "narrows.db")
         self.control = Control(self.store, Keyring(self.store, seal, "bundle"), self.clock)
         self.bundles = Bundles(self.control)
         self.log_keys = Keyring(self.store, seal, "log")

@@ -91,6 +91,8 @@ class Log:
             chain = self._chains.get(tenant) or await self._open(tenant)
             seq, hash, noted = chain.seq, chain.hash, len(chain.notes)
             async with self._store.transaction(durable=durable) as queries:
+                if self._store.shared:  # a commit can take effect though its answer is lost
+                    seq, hash = await _head(queries, chain.id)
                 for record in chain.notes + records:
                     seq += 1
                     hash = await _insert(queries, chain.id, seq, hash, record)
@@ -105,9 +107,7 @@ class Log:
             tenant,
             self._point,
         ) or ("",)
-        seq, hash = await self._store.one(
-            "SELECT seq, hash FROM log WHERE chain = $1 ORDER BY seq DESC LIMIT 1", id
-        ) or (0, GENESIS)
+        seq, hash = await _head(self._store, id)
         # A shortened log must not be written on and signed anew as though it were whole.
         head = self.heads / tenant / id
         if head.exists():
@@ -135,6 +135,11 @@ class Log:
             )
         write_durably(self.heads / tenant / chain.id, signed.encode())
         chain.signed = point.seq
+
+
+async def _head(queries: Queries, chain: str) -> tuple[int, str]:
+    query = "SELECT seq, hash FROM log WHERE chain = $1 ORDER BY seq DESC LIMIT 1"
+    return await queries.one(query, chain) or (0, GENESIS)
 
 
 async def _insert(queries: Queries, chain: str, seq: int, previous: str, record: Record) -> str:

@@ -13,7 +13,8 @@ from narrows.broker.labels import Labels
 from narrows.broker.records import Sources, Vouched, vouch
 from narrows.broker.revocations import Revocations
 from narrows.broker.settlement import made
-from narrows.broker.tasks import Tasks
+from narrows.broker.statements import Statements
+from narrows.broker.tasks import Tasks, lock
 from narrows.contract.canonical import digest
 from narrows.contract.constraint import ANYTHING, Constraint, Option
 from narrows.contract.decide import CREATED, Allow, Decision, Deny, Escalate, Facts, decide
@@ -42,6 +43,7 @@ class Authorizer:
     intents: Intents
     artifacts: Artifacts
     sources: Sources
+    statements: Statements
     # Told of each new escalation. They must return at once.
     on_pending: list[Callable[[TrustedBundle, Pending], None]] = field(default_factory=list)
     # Those of a tenant's people who have a way to approve.
@@ -180,6 +182,9 @@ class Authorizer:
         task, tool = proposal.task, bundle.tools[proposal.action]
         server = bundle.servers[tool.server]
 
+        if allow.risk == "R2":
+            await self.statements.confirm(bundle)
+
         # I3: before the call goes, since its progress and its errors carry data too.
         reads, writes = stores(bundle, tool.server)
         classes = facts.classes | tool.returns.classes | await self.labels.on(reads)
@@ -196,11 +201,16 @@ class Authorizer:
         for target in facts.call.targets:
             if target.unit and tool.arguments.get(target.argument, UNDECLARED).spends:
                 reserved[f"spend:{target.unit}"] += int(target.amount or 0)
-        if reserved or intent:
+        seconds = server.timeout_seconds + bundle.timing.skew
+        slotted = self.store.shared and tool.meter == "calls"  # a lone point counts for itself
+        if reserved or intent or slotted:
             async with self.store.transaction(durable=intent is not None) as queries:
+                if slotted:
+                    await lock(queries, task)
+                    slots, now = facts.authority.slots, self.clock.now()
+                    await ledger.hold(queries, slots, proposal.reservation, now, seconds)
                 await ledger.take(queries, task.id, facts.authority.grant.budget, reserved)
                 if intent:
-                    seconds = server.timeout_seconds + bundle.timing.skew
                     await self.intents.run(queries, task.tenant, intent, earlier, seconds)
         if intent and server.streams:  # its approvals are spent, and there is no reply to share
             await self.intents.forget(intent, "running")

@@ -1,6 +1,8 @@
 """The broker, as points and operators see it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from cryptography.fernet import Fernet
 from msgspec import structs
@@ -11,12 +13,14 @@ from narrows.broker import ledger, words
 from narrows.broker.artifacts import Artifacts
 from narrows.broker.authorizer import Authorizer
 from narrows.broker.handles import Handles
+from narrows.broker.identity.credentials import Credentials, Presented
 from narrows.broker.intents import Intents
 from narrows.broker.labels import Labels
 from narrows.broker.records import Sources
 from narrows.broker.revocations import Revocations
 from narrows.broker.secrets import Secrets
 from narrows.broker.settlement import Settlement
+from narrows.broker.statements import Statements, changed
 from narrows.broker.tasks import State, Tasks
 from narrows.contract.bundle import Sandbox
 from narrows.contract.canonical import Json, Object
@@ -39,6 +43,9 @@ class Broker:
     ) -> None:
         self.store, self.bundles, self.log, self.clock = store, bundles, log, clock
         self.keyring = Keyring(store, seal, "broker")
+        self._statements, self._news = Statements(bundles, clock), asyncio.Event()
+        self.svid_keys = Keyring(store, seal, "svid")
+        self.credentials = Credentials(store, bundles, clock)
         self.secrets = Secrets(store, seal)
         self.revocations = revocations = Revocations(store)
         self.labels = labels = Labels(store)
@@ -47,7 +54,15 @@ class Broker:
         self.handles = Handles(store)
         self.artifacts = Artifacts(store, self.keyring, revocations, clock)
         self.authorizer = Authorizer(
-            store, clock, tasks, revocations, labels, intents, self.artifacts, sources
+            store,
+            clock,
+            tasks,
+            revocations,
+            labels,
+            intents,
+            self.artifacts,
+            sources,
+            self._statements,
         )
         self._settlement = Settlement(store, clock, tasks, labels, intents, self.handles)
         # I5: each is awaited with a tenant, or "*", whose lease has changed.
@@ -59,32 +74,50 @@ class Broker:
         return await self.keyring.public(tenant)
 
     async def lease(self, tenant: str, nonce: str) -> str:
-        bundle = await self.bundles.current(tenant)
-        denied = await self.revocations.denied(tenant, self.clock.now())
+        now, statement = self.clock.steady(), await self._statements.recent(tenant)
         lease = Lease(
-            tenant=tenant, nonce=nonce, bundle=bundle.version, timing=bundle.timing, denied=denied
+            tenant=tenant,
+            nonce=nonce,
+            bundle=statement.bundle.version,
+            timing=statement.bundle.timing,
+            age=max(0, now - statement.asked),
+            denied=await self.revocations.denied(tenant, self.clock.now()),
         )
         return (await self.keyring.signer(tenant)).sign("narrows-lease+jws", lease)
 
+    async def news(self, tenant: str, epoch: int, seconds: float) -> int:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(seconds, 60)):
+                while True:
+                    woken = self._news
+                    query = "SELECT epoch FROM epochs WHERE tenant IN ($1, '*')"
+                    if (now := sum(n for (n,) in await self.store.all(query, tenant))) != epoch:
+                        return int(now)
+                    await woken.wait()
+        return epoch
+
     async def authenticate(self, credential: str) -> Task:
-        return await self.tasks.authenticate(credential)
+        presented = Presented(credential=credential, audience="model", tenant=None)
+        return (await self.credentials.authenticate(presented)).task
 
-    async def authority(self, task: Task) -> Authority:
-        return await self.tasks.authority(await self.bundles.current(task.tenant), task)
+    async def authority(self, task: Task, at_least: int = 0) -> Authority:
+        statement = await self._statements.recent(task.tenant, at_least=at_least)
+        return await self.tasks.authority(statement.bundle, task)
 
-    async def charge(self, task: Task, meter: str, amount: int) -> None:
+    async def charge(self, task: Task, meter: str, amount: int) -> float:
         authority = await self.authority(task)
-        await self.tasks.require_live(task, authority)
+        seconds = await self.tasks.require_live(task, authority)
         await ledger.take(self.store, task.id, authority.grant.budget, {meter: amount})
+        return seconds
 
     async def expand(self, task: Task, handles: list[str]) -> dict[str, Hidden]:
         return {handle: await self.handles.expand(task.id, handle) for handle in handles}
 
     async def authorize(self, proposal: Proposal) -> Ruling:
-        bundle = await self.bundles.current(proposal.task.tenant)
-        if bundle.version != proposal.bundle:
-            raise Refused("bundle.changed", "The config has just changed.", "Send the call again.")
-        return await self.authorizer.authorize(bundle, proposal)
+        statement = await self._statements.recent(proposal.task.tenant, at_least=proposal.bundle)
+        if statement.bundle.version != proposal.bundle:
+            raise changed()
+        return await self.authorizer.authorize(statement.bundle, proposal)
 
     async def wait(self, intent: Intent, heard: int, seconds: float) -> Reply | None:
         """It also looks each second, as news may have come early, or to another broker."""
@@ -117,6 +150,9 @@ class Broker:
         """Forgets what has expired."""
         await self.revocations.shed(now := self.clock.now())
         await self.store.one("DELETE FROM redeemed WHERE expires < $1", now - _DAY)
+        await self.credentials.tidy()
+        for child in await self.tasks.expired():
+            await self.end(child.tenant, child.id)
 
     # What an operator asks.
 
@@ -160,6 +196,7 @@ class Broker:
                 await self.revocations.add(queries, tenant, name)
             if kind == "key":
                 await self.keyring.revoke(tenant, id)
+                await self.svid_keys.revoke(tenant, id)
         await self.changed(tenant)
         for entry in await self.tasks.entries(tenant, limit=2**31) if kind != "task" else ():
             if name in entry.task.names:
@@ -179,6 +216,20 @@ class Broker:
         await self.changed(tenant)
 
     async def changed(self, tenant: str) -> None:
+        """Push only makes revocation quick. If the news is lost, leases still run out."""
+        with suppress(Refused):
+            await self.store.one(
+                "INSERT INTO epochs VALUES ($1, 1)"
+                " ON CONFLICT (tenant) DO UPDATE SET epoch = epochs.epoch + 1",
+                tenant,
+            )
+            await self.store.tell(tenant)
+        await self.hear(tenant)
+
+    async def hear(self, tenant: str) -> None:
+        self._statements.doubt(tenant)
+        woken, self._news = self._news, asyncio.Event()
+        woken.set()
         for listener in self.on_change:
             await listener(tenant)
         self.intents.wake()

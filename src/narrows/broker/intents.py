@@ -212,21 +212,32 @@ class Intents:
         pending: Pending | None,
     ) -> None:
         now = self._clock.now()
-        if not await queries.one(
-            "INSERT INTO intents (task, key, id, tenant, state, expires, repeat, pending)"
-            " VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (task, key) DO UPDATE"
-            " SET id = $3, state = $5, expires = $6, repeat = $7, pending = $8, joined = 0,"
-            " reply = NULL WHERE intents.id = $9 AND (intents.id != $3"
-            " OR (intents.state = 'pending' AND intents.expires > $10)) RETURNING id",
+        values = (
             *msgspec.structs.astuple(intent),
-            tenant,
             state,
             now + seconds,
             int(bool(previous and previous.repeat)),
             msgspec.json.encode(pending).decode() if pending else None,
-            previous.intent.id if previous else "",
-            now,
-        ):
+        )
+        if previous is None:
+            claimed = await queries.one(
+                "INSERT INTO intents (task, key, id, state, expires, repeat, pending, tenant)"
+                " VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING RETURNING id",
+                *values,
+                tenant,
+            )
+        else:  # only the very row that was read, and an approved one only while it is in date
+            claimed = await queries.one(
+                "UPDATE intents SET id = $3, state = $4, expires = $5, repeat = $6, pending = $7,"
+                " joined = 0, reply = NULL WHERE task = $1 AND key = $2 AND id = $8"
+                " AND expires = $9 AND (id != $3 OR (state = 'pending' AND expires > $10))"
+                " RETURNING id",
+                *values,
+                previous.intent.id,
+                previous.expires,
+                now,
+            )
+        if not claimed:
             raise Refused("request.raced", "The same call is being decided.", "Send it again.")
 
     async def _move(

@@ -1,9 +1,9 @@
 """I6: what each task has used. A limit comes from its grant, so a new bundle can lower it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from narrows.contract.canonical import MAX_INTEGER
-from narrows.contract.grant import Budget
+from narrows.contract.grant import Budget, busy
 from narrows.contract.kinds import write_money
 from narrows.contract.refusal import Refused
 from narrows.store.database import Queries
@@ -51,6 +51,24 @@ async def refill(queries: Queries, task: str, carved: Mapping[str, int]) -> None
             task,
             meter,
             carved.get(meter, 0),
+        )
+
+
+async def hold(
+    queries: Queries, slots: Mapping[str, int], reservation: str, now: float, seconds: float
+) -> None:
+    """Concurrency across points. A slot expires, so a point that dies does not keep it."""
+    for task, most in slots.items():
+        await queries.one("DELETE FROM slots WHERE task = $1 AND expires <= $2", task, now)
+        if len(await queries.all("SELECT 1 FROM slots WHERE task = $1", task)) >= most:
+            raise busy(most)
+        await queries.one("INSERT INTO slots VALUES ($1, $2, $3)", task, reservation, now + seconds)
+
+
+async def release(queries: Queries, tasks: Iterable[str], reservation: str) -> None:
+    for task in tasks:
+        await queries.one(
+            "DELETE FROM slots WHERE task = $1 AND reservation = $2", task, reservation
         )
 
 

@@ -35,6 +35,10 @@ class Settlement:
         tool = bundle.tools[outcome.proposal.action]
 
         # I6: only what is known to be unused goes back.
+        if self.store.shared:
+            await ledger.release(
+                self.store, (*task.ancestors, task.id), outcome.proposal.reservation
+            )
         used = reply.used if reply else {}
         unused = {m: n - used[m] for m, n in ruling.reserved.items() if m in used}
         await ledger.give_back(

@@ -79,26 +79,11 @@ class Tasks:
         )
         await self._revocations.require_none(child.tenant, child.names)
         async with self._store.transaction(durable=True) as queries:
+            await lock(queries, parent)
+            await self.require_live(parent, authority, queries)
             await ledger.take(queries, parent.id, budget, grant.budget.meters())  # I6
             await self._insert(queries, child, grant, share=None)
         return child
-
-    async def credential(self, task: Task) -> str:
-        credential = f"narrows_{secrets.token_urlsafe(32)}"
-        await self._store.one(
-            "INSERT INTO credentials VALUES ($1, $2)", digest("credential", credential), task.id
-        )
-        return credential
-
-    async def authenticate(self, credential: str) -> Task:
-        row = await self._store.one(
-            f"SELECT {_COLUMNS} FROM tasks"
-            " WHERE id = (SELECT task FROM credentials WHERE hash = $1)",
-            digest("credential", credential),
-        )
-        if row is None:
-            raise Refused("credential.invalid", "The credential is not one of this kernel's.")
-        return _entry(row).task
 
     async def authority(self, bundle: Bundle, task: Task) -> Authority:
         known = self._authorities.get(task.id)
@@ -109,9 +94,11 @@ class Tasks:
             known = self._authorities[task.id] = await self.derive(bundle, task, issued)
         return known
 
-    async def require_live(self, task: Task, authority: Authority) -> float:
+    async def require_live(
+        self, task: Task, authority: Authority, queries: Queries | None = None
+    ) -> float:
         """Returns the seconds that it has left."""
-        state, renewed = await self._store.one(
+        state, renewed = await (queries or self._store).one(
             "SELECT state, renewed FROM tasks WHERE id = $1", task.id
         ) or ("ended", 0)
         if state == "revoked":
@@ -162,11 +149,22 @@ class Tasks:
             "classes": sorted(await self._labels.held(task)),
         }
 
-    async def family(self, task: Task) -> list[Entry]:
+    async def family(self, task: Task, queries: Queries | None = None) -> list[Entry]:
         """The task and its descendants, each before its parent."""
-        rows = await self._store.all(f"SELECT {_COLUMNS} FROM tasks WHERE root = $1", task.root)
+        rows = await (queries or self._store).all(
+            f"SELECT {_COLUMNS} FROM tasks WHERE root = $1", task.root
+        )
         found = [e for e in map(_entry, rows) if task.id in (e.task.id, *e.task.ancestors)]
         return sorted(found, key=lambda entry: -len(entry.task.ancestors))
+
+    async def expired(self) -> list[Task]:
+        """The children that still hold a share of a budget, though their time is over."""
+        query = f"SELECT {_COLUMNS} FROM tasks WHERE state = 'live' AND root != id"
+        return [
+            entry.task
+            for entry in map(_entry, await self._store.all(query))
+            if entry.issued and entry.renewed + entry.issued.budget.seconds <= self._clock.now()
+        ]
 
     async def renew(self, entry: Entry) -> None:
         """Refills the budget. The classes stay, since the agent may remember what it read."""
@@ -174,10 +172,11 @@ class Tasks:
         if entry.state != "live" or task.ancestors:
             raise Refused("task.unrenewable", "Only a live task with no parent can be renewed.")
         carved: Counter[str] = Counter()
-        for child in await self.family(task):
-            if child.state == "live" and child.task.ancestors == (task.id,) and child.issued:
-                carved.update(child.issued.budget.meters())
         async with self._store.transaction(durable=True) as queries:
+            await lock(queries, task)
+            for child in await self.family(task, queries):
+                if child.state == "live" and child.task.ancestors == (task.id,) and child.issued:
+                    carved.update(child.issued.budget.meters())
             await ledger.refill(queries, task.id, carved)
             await queries.one(
                 "UPDATE tasks SET renewed = $2 WHERE id = $1", task.id, self._clock.now()
@@ -185,9 +184,9 @@ class Tasks:
 
     async def close(self, task: Task, state: State, shed: float) -> None:
         """Closes its descendants too. A revoked task stays shared until it is also ended."""
-        family = await self.family(task)
         async with self._store.transaction(durable=True) as queries:
-            for entry in family:
+            await lock(queries, task)
+            for entry in await self.family(task, queries):
                 id = entry.task.id
                 if await queries.one(
                     "UPDATE tasks SET state = $2 WHERE id = $1 AND state = 'live' RETURNING id",
@@ -211,6 +210,7 @@ class Tasks:
         check: bool = True,
     ) -> Task:
         named(bundle, grant)
+        bundle.identity.require_grant(agent, grant)
         task = Task(
             id=_new_id(),
             tenant=bundle.tenant,
@@ -246,8 +246,10 @@ class Tasks:
             grant = grant.intersect(named(bundle, name))
         slots = {task.id: grant.budget.concurrency}
         if task.ancestors:
-            parent = (await self.get(task.tenant, task.ancestors[-1])).task
-            above = await self.authority(bundle, parent)
+            parent = await self.get(task.tenant, task.ancestors[-1])
+            above = await self.authority(bundle, parent.task)
+            covered = await self._covered(task, parent, above.grant.budget)
+            grant = structs.replace(grant, budget=grant.budget.intersect(covered))
             could_hold, slots = above.could_hold, above.slots | slots
         else:
             tools = [bundle.tools[action] for action in grant.permits]
@@ -257,6 +259,21 @@ class Tasks:
             for errand in bundle.lookups.values():
                 could_hold |= bundle.tools[errand.action].returns.classes
         return Authority(bundle=bundle.version, grant=grant, could_hold=could_hold, slots=slots)
+
+    async def _covered(self, child: Task, parent: Entry, limit: Budget) -> Budget:
+        """I6: a child's share, less all by which a lowered `limit` leaves its parent overdrawn."""
+        entry, used = await self.get(child.tenant, child.id), Counter[str]()
+        used.update(await ledger.used(self._store, parent.task.id))
+        share = (entry.issued or Grant()).budget
+        over = {meter: max(0, used[meter] - most) for meter, most in limit.meters().items()}
+        left = {meter: max(0, n - over.get(meter, 0)) for meter, n in share.meters().items()}
+        seconds = max(0, int(parent.renewed + limit.seconds - entry.renewed))
+        return structs.replace(limit.with_meters(left), seconds=seconds)
+
+
+async def lock(queries: Queries, task: Task) -> None:
+    """Until this transaction ends, no other changes the shape of the task's tree."""
+    await queries.one("UPDATE tasks SET state = state WHERE id = $1", task.root)
 
 
 def _new_id() -> str:

@@ -1,8 +1,8 @@
 from argparse import ArgumentParser, Namespace
 
-from narrows.cli.link import ask
 from narrows.cli.output import add_json, confirm, report
 from narrows.contract.refusal import Refused
+from narrows.wire.link import ask
 
 
 def add_revoke(parser: ArgumentParser) -> None:

@@ -2,9 +2,9 @@ import getpass
 import sys
 from argparse import ArgumentParser, Namespace
 
-from narrows.cli.link import ask
 from narrows.cli.output import report, subcommand
 from narrows.contract.refusal import Refused
+from narrows.wire.link import ask
 
 
 def add_secret(parser: ArgumentParser) -> None:

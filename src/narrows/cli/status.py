@@ -1,9 +1,9 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-from narrows.cli.link import ask, connect
 from narrows.cli.output import add_json, emit, report, say
 from narrows.wire.home import LOCK, home
+from narrows.wire.link import ask, connect
 
 
 def add_status(parser: ArgumentParser) -> None:

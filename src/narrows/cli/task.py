@@ -1,8 +1,8 @@
 import time
 from argparse import ArgumentParser, Namespace
 
-from narrows.cli.link import ask
 from narrows.cli.output import emit, report, say, subcommand, table
+from narrows.wire.link import ask
 
 
 def add_task(parser: ArgumentParser) -> None:

@@ -21,7 +21,7 @@ Direction = Literal["widens", "narrows", "changes"]
 
 _SIGNED: dict[str, Any] = {"version": 0, "key": "", "not_before": 0, "not_after": 0}
 _PLAIN = ("records", "verifiers", "sandboxes", "lookups", "layers", "tiers")
-_SETTINGS = ("network", "model", "approvals", "timing")
+_SETTINGS = ("identity", "network", "model", "approvals", "timing")
 
 
 class Change(Struct, frozen=True):
@@ -243,7 +243,7 @@ def _range(span: Range) -> str:
 
 def _terms(server: Server) -> list[str]:
     if not server.command:
-        return _contact(server)
+        return _contact(server) + _stated(server, "grant")
     confined = "NOT CONFINED" if server.sandbox == "none" else f"confined ({server.sandbox})"
     lines = [f"runs: {shlex.join(server.command)}", confined]
     return lines + _stated(server, "read", "write", "network", "env")

@@ -93,6 +93,7 @@ def _names_agent(config: Config) -> bool:
 
 def _load_manifest(loaded: Loaded, server: str, table: ServerTable) -> None:
     key, name = loaded.key / "servers" / server, table.manifest
+    name = name or ("a2a" if table.protocol == "a2a" else "")  # every peer has the same tools
     manifest, shipped = Manifest(), name in shipped_manifests()
     if shipped:
         manifest = read_toml((SHIPPED / f"{name}.toml").read_text("utf-8"), Manifest, name)

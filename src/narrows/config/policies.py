@@ -10,7 +10,7 @@ from narrows.contract.canonical import Json
 from narrows.contract.policy import Policy, Rule, read_rules
 from narrows.contract.refusal import Refused
 
-_CONTEXT = ("agent", "grant", "depth", "classes", "args")
+_CONTEXT = ("agent", "grant", "tier", "depth", "classes", "args")
 
 Doubts = Iterator[tuple[str, str]]  # a fault, and its fix
 
@@ -19,7 +19,8 @@ def policy_doubts(loaded: Loaded, bundle: Bundle) -> Iterator[str]:
     """Raises if a file is not Cedar at all."""
     if not bundle.layers:
         return
-    key = loaded.key / "policies"
+    key, provider = loaded.key / "policies", bundle.identity.provider
+    open_kinds = {"User", "Role"} if provider and provider.roles_claim else {"User"}
     rules = [
         rule
         for layer, each in bundle.layers.items()
@@ -38,7 +39,7 @@ def policy_doubts(loaded: Loaded, bundle: Bundle) -> Iterator[str]:
         "Role": {role for person in bundle.people.values() for role in person.roles},
     }
     for rule in rules:
-        doubts = [*_strangers(rule, known)]
+        doubts = [*_strangers(rule, known, open_kinds)]
         if scope := scopes[id(rule)]:
             doubts += _unknown_reads(bundle, rule, scope)
             doubts += _unmeetable(bundle, rule, policies[scope[0]], known["Role"])
@@ -65,10 +66,10 @@ def _nodes(node: Json) -> Iterator[Json]:
             yield from _nodes(child)
 
 
-def _strangers(rule: Rule, known: dict[str, set[str]]) -> Doubts:
+def _strangers(rule: Rule, known: dict[str, set[str]], open_kinds: set[str]) -> Doubts:
     for node in _nodes(rule.cedar):
         match node:
-            case {"type": str(kind), "id": str(name)} if kind != "User":
+            case {"type": str(kind), "id": str(name)} if kind not in open_kinds:
                 if name not in known.get(kind, ()):
                     fix = nearest(name, known[kind]) if kind in known else nearest(kind, known)
                     yield f'which can never match {kind}::"{name}", as there is none', fix

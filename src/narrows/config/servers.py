@@ -69,6 +69,7 @@ def headers(written: dict[str, str | Secret], key: Key) -> dict[str, str | Secre
 
 def secrets_named(bundle: Bundle) -> set[str]:
     values: list[object] = [bundle.approvals.webhook_secret, Secret(bundle.model.secret)]
+    values.append(bundle.identity.provider and bundle.identity.provider.client_secret)
     for server in bundle.servers.values():
         values += (*server.env.values(), *server.headers.values())
     for credential in bundle.network.credentials:
@@ -96,6 +97,9 @@ def _server(loaded: Loaded, name: str, table: ServerTable, home: Path) -> Server
         if tool.table.route and table.protocol != "http":
             fix = 'Give its server a `url` and `protocol = "http"`.'
             raise (tool.key / "route").wrong("does nothing for this server", fix)
+    if table.grant and (table.protocol != "a2a" or table.grant not in loaded.config.grants):
+        fix = 'It names one of [grants], for a server with `protocol = "a2a"`.'
+        raise (key / "grant").wrong("is not valid here", fix)
     if table.command and not table.command[0]:
         raise (key / "command").wrong("names no program", "Put the program first.")
     # I0: with no credential that only the broker holds, a server has to check artifacts.
@@ -111,6 +115,7 @@ def _server(loaded: Loaded, name: str, table: ServerTable, home: Path) -> Server
         url=table.url and address(table.url, key / "url"),
         headers=headers(table.headers, key / "headers"),
         audience=(name if checks else "") if table.audience is None else table.audience,
+        grant=table.grant,
         timeout_seconds=table.timeout_seconds,
         memory=name in loaded.memories,
     )

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from narrows.contract.canonical import Object
 from narrows.contract.constraint import Constraint
 from narrows.contract.grant import Grant, Rules
+from narrows.contract.identity import Identity
 from narrows.contract.lease import Timing
 from narrows.contract.manifest import Errand, Secret, Server, Stated, Tier, Tool
 from narrows.contract.request import Risk
@@ -133,6 +134,7 @@ class Bundle(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     records: dict[str, Records] = {}
     verifiers: dict[str, Verifier] = {}
     tiers: dict[Risk, Tier] = {}  # the least confinement for a local server's calls
+    identity: Identity = field(default_factory=Identity)
     network: Network = field(default_factory=Network)
     model: Model = field(default_factory=Model)
     approvals: Approvals = field(default_factory=Approvals)

@@ -119,7 +119,9 @@ def _decide(request: Request, bundle: TrustedBundle, facts: Facts, now: float) -
     # 4. Policy: any forbid wins, each governing layer permits, and obligations add up.
     if bundle.layers:
         policy = bundle.policy(action)
-        verdict = policy.judge(request.principal, _context(policy, tool, facts))
+        verdict = policy.judge(
+            request.principal, _context(policy, bundle, tool, facts), facts.task.roles
+        )
         needs |= verdict.needs
         if verdict.unattended and any(need.kind != "attest" for need in needs):
             reason = f"The call needs a person, and the rule {verdict.unattended} admits none."
@@ -217,7 +219,7 @@ def _require_tier(bundle: TrustedBundle, tool: Tool, risk: Risk) -> None:
         )
 
 
-def _context(policy: Policy, tool: Tool, facts: Facts) -> Object:
+def _context(policy: Policy, bundle: TrustedBundle, tool: Tool, facts: Facts) -> Object:
     """What the rules read, and no more, so that Cedar's answer can be remembered."""
     if not policy.reads:
         return {}
@@ -226,6 +228,7 @@ def _context(policy: Policy, tool: Tool, facts: Facts) -> Object:
     context = {
         "agent": task.agent,
         "grant": task.grants[-1],
+        "tier": bundle.identity.tier(task),
         "depth": len(task.ancestors),
         "classes": sorted(facts.classes),
         "args": {

@@ -66,12 +66,23 @@ class Budget(Struct, frozen=True, kw_only=True):
             return int(getattr(self, meter))
         return None if self.spend is None else self.spend.get(meter.removeprefix("spend:"), 0)
 
+    def with_meters(self, meters: Mapping[str, int]) -> "Budget":
+        """The reverse of `meters`. Spend stays unmetered only if it was, and none is given."""
+        spend = {m.removeprefix("spend:"): n for m, n in meters.items() if m not in _COUNTED}
+        counted = {name: meters[name] for name in _COUNTED}
+        return structs.replace(self, spend=spend or (None if self.spend is None else {}), **counted)
+
     def intersect(self, other: "Budget") -> "Budget":
         spend = other.spend if self.spend is None else self.spend
         if self.spend is not None and other.spend is not None:
             spend = {c: min(n, other.spend[c]) for c, n in self.spend.items() if c in other.spend}
         names = (*_COUNTED, "concurrency", "seconds")
         return Budget(spend=spend, **{n: min(getattr(self, n), getattr(other, n)) for n in names})
+
+
+def busy(most: int) -> Refused:
+    reason = f"The task already has {most} calls under way."
+    return Refused("budget.concurrency", reason, "Send it again when one has ended.")
 
 
 _COUNTED = ("calls", "requests", "tokens", "bytes")
@@ -165,7 +176,12 @@ def narrow(parent: Grant, asked: Asked, policy: Grant | None = None) -> Grant:
 def _common(ours: tuple[Permit, ...], theirs: tuple[Permit, ...]) -> tuple[Permit, ...]:
     if ours == theirs:
         return ours
-    return tuple(one.intersect(other) for one, other in product(ours, theirs))
+    # One that already lies inside is kept whole, or permits would multiply with each generation.
+    return tuple(
+        permit
+        for one in ours
+        for permit in ([one] if any(map(one.within, theirs)) else map(one.intersect, theirs))
+    )
 
 
 def _both(ours: Limits, theirs: Limits) -> Limits:

@@ -53,10 +53,11 @@ class Lease(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     nonce: str  # the holder's own, so that an old lease cannot be played again
     bundle: int  # the current version
     timing: Timing
+    age: float = 0  # of control's word on the bundle: a lease never outlasts that
     denied: frozenset[str]  # "KIND:ID"
 
-    def health(self, age: float) -> Health:
-        if age < self.timing.lease:
+    def health(self, held_for: float) -> Health:
+        if (age := self.age + held_for) < self.timing.lease:
             return Health.HEALTHY
         return Health.GRACE if age < self.timing.lease + self.timing.grace else Health.EXPIRED
 

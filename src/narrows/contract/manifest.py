@@ -104,6 +104,7 @@ class Server(Stated, frozen=True, kw_only=True):
     url: str = ""
     headers: dict[str, str | Secret] = {}
     audience: str = ""  # if set, it checks artifacts, and each call carries one
+    grant: str = ""  # for a peer agent: the most that a caller's task may hand on to it
     timeout_seconds: float = 300
     memory: bool = False  # it keeps what it is sent, so labels stay on it
     code: str = ""  # the digest of its code

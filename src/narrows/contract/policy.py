@@ -84,13 +84,17 @@ class Policy:
     def may_read(self, *path: str) -> bool:
         return any(read[: len(path)] == path[: len(read)] for read in self.reads)
 
-    def judge(self, principal: str, context: Mapping[str, Json]) -> Verdict:
+    def judge(
+        self, principal: str, context: Mapping[str, Json], roles: frozenset[str] = frozenset()
+    ) -> Verdict:
         """`context` holds what the rules read, so equal contexts have equal answers."""
         encoded = canonical(context) if context else b"{}"
-        return (self._remembered if len(encoded) < 4096 else self._evaluate)(principal, encoded)
+        return (self._remembered if len(encoded) < 4096 else self._evaluate)(
+            principal, roles, encoded
+        )
 
-    def _evaluate(self, principal: str, context: bytes) -> Verdict:
-        matched = self._matching(principal, context) if self.rules else []
+    def _evaluate(self, principal: str, roles: frozenset[str], context: bytes) -> Verdict:
+        matched = self._matching(principal, roles, context) if self.rules else []
         for rule in matched:
             if rule.forbids and not rule.obligations:
                 raise Refused(
@@ -127,14 +131,14 @@ class Policy:
             "Use approval[:ROLE], second_approver[:ROLE], attestation:VERIFIER or unattended.",
         )
 
-    def _matching(self, principal: str, context: bytes) -> list[Rule]:
+    def _matching(self, principal: str, roles: frozenset[str], context: bytes) -> list[Rule]:
         # Cedar silently skips a forbid whose entity or ancestor is missing, so all are given.
         person = self._bundle.people.get(principal)
-        roles = [_uid("Role", role) for role in (person.roles if person else ())]
+        held = [_uid("Role", role) for role in roles.union(person.roles if person else ())]
         who, what = _uid("User", principal), _uid("Action", self._action)
         where = _uid("Server", self._server)
-        family = [(who, roles), (what, self._groups), (where, [])]
-        family += [(ancestor, []) for ancestor in roles + self._groups]
+        family = [(who, held), (what, self._groups), (where, [])]
+        family += [(ancestor, []) for ancestor in held + self._groups]
         answer = cedarpy.is_authorized(
             {"principal": who, "action": what, "resource": where, "context": context.decode()},
             self._cedar,

@@ -12,6 +12,7 @@ class Task(Struct, frozen=True, kw_only=True, dict=True):
     tenant: str
     agent: str
     principal: str
+    roles: frozenset[str] = frozenset()  # what the identity provider said of the principal
     grants: tuple[str, ...]  # the named grants that bound it, its root's first
     ancestors: tuple[str, ...] = ()  # from the root down
     delegators: tuple[str, ...] = ()  # the agents of those ancestors

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from narrows.contract.grant import busy
 from narrows.contract.manifest import Server, Tool
 from narrows.contract.refusal import Refused
 from narrows.point.tenancy import View
@@ -51,11 +52,7 @@ class Flights:
         slots = _slots(flight)
         for task, most in slots.items():
             if self._running[task] >= most:
-                raise Refused(
-                    "budget.concurrency",
-                    f"The task already has {most} calls under way.",
-                    "Send it again when one has ended.",
-                )
+                raise busy(most)
         for task in slots:
             self._running[task] += 1
         self._flights.add(flight)

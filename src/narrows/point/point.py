@@ -37,9 +37,18 @@ logger = logging.getLogger(__name__)
 
 
 class Point:
-    def __init__(self, broker: Broker, bundles: Bundles, log: Log, floors: Path, clock: Clock):
+    def __init__(
+        self,
+        broker: Broker,
+        bundles: Bundles,
+        log: Log,
+        floors: Path,
+        clock: Clock,
+        *,
+        remote: bool = False,
+    ):
         self.broker, self._log, self._clock = broker, log, clock
-        self._watch = watch = Watch(broker, bundles, floors, clock)
+        self._watch = watch = Watch(broker, bundles, floors, clock, remote)
         self._dispatch = Dispatch(broker, log, watch)
         self.tenancy, self.refresh = watch.tenancy, watch.refresh
         self.flights, self.on_lease = watch.flights, watch.on_lease
@@ -77,7 +86,7 @@ class Point:
             view = await tenancy.view(task)
             tenancy.admit(task.names)
             tool = view.bundle.tools.get(action)
-            await self.broker.charge(task, tool.meter if tool else "calls", 1)
+            await tenancy.charge(task, view, tool.meter if tool else "calls")
             paid = True
             while True:
                 # 2, 3. Check and prepare. After a wait, all of it is done afresh.

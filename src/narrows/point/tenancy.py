@@ -13,6 +13,7 @@ from narrows.wire.keeper import LeaseKeeper
 from narrows.wire.roles import Broker, Proposal, Ruling
 
 _MAX_VIEWS = 20_000
+_MAX_SLICE = 32
 
 
 class View(Struct, frozen=True):
@@ -21,6 +22,8 @@ class View(Struct, frozen=True):
     bundle: TrustedBundle
     authority: Authority
     until: float
+    slices: dict[str, tuple[int, float]] = {}  # by meter: what is left of one, and until when
+    drawing: set[str] = set()  # the meters of which a slice has been asked for
     _visits: dict[str, bool] = {}
     _lookups: dict[str, bool] = {}
 
@@ -48,8 +51,11 @@ class View(Struct, frozen=True):
 
 
 class Tenancy:
-    def __init__(self, keeper: LeaseKeeper, broker: Broker, bundles: Bundles, clock: Clock) -> None:
+    def __init__(
+        self, keeper: LeaseKeeper, broker: Broker, bundles: Bundles, clock: Clock, remote: bool
+    ) -> None:
         self.keeper, self._broker, self._bundles, self._clock = keeper, broker, bundles, clock
+        self._remote = remote
         self._views: dict[str, View] = {}
 
     async def lease(self) -> Lease:
@@ -65,11 +71,34 @@ class Tenancy:
         require_health(self.keeper.health(), "R0")
         require_unrevoked(self.keeper.lease.denied if self.keeper.lease else frozenset(), names)
 
+    async def charge(self, task: Task, view: View, meter: str) -> None:
+        """I6: a remote point draws a slice in advance, so it stays bounded when it is cut off.
+
+        What it has not used when the slice or the view lapses counts as spent.
+        """
+        left, until = view.slices.get(meter, (0, 0))
+        if left and self._clock.steady() < until:
+            view.slices[meter] = left - 1, until
+            return
+        size = min(_MAX_SLICE, (view.authority.grant.budget.limit(meter) or 0) // 50)
+        if self._remote and size > 1 and meter not in view.drawing:
+            view.drawing.add(meter)
+            try:
+                asked = self._clock.steady()
+                view.slices[meter] = size - 1, asked + await self._broker.charge(task, meter, size)
+                return
+            except Refused as refusal:
+                if refusal.code != f"budget.{meter}":  # else the rest goes one at a time
+                    raise
+            finally:
+                view.drawing.discard(meter)
+        await self._broker.charge(task, meter, 1)
+
     async def view(self, task: Task) -> View:
         lease, now = await self.lease(), self._clock.steady()
         view = self._views.get(task.id)
         if view is None or view.bundle.version < lease.bundle or now >= view.until:
-            authority = await self._broker.authority(task)
+            authority = await self._broker.authority(task, lease.bundle)
             if authority.bundle < lease.bundle:
                 raise Refused("lease.rollback", "The broker answers from an older bundle.")
             bundle = await self._bundles.version(task.tenant, authority.bundle)

@@ -1,6 +1,7 @@
 """I5: keeps each tenant's lease fresh, and cuts the calls that it no longer covers."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Coroutine
 from functools import partial
 from pathlib import Path
@@ -14,10 +15,15 @@ from narrows.wire.clock import Clock
 from narrows.wire.keeper import LeaseKeeper
 from narrows.wire.roles import Broker
 
+logger = logging.getLogger(__name__)
+
 
 class Watch:
-    def __init__(self, broker: Broker, bundles: Bundles, floors: Path, clock: Clock) -> None:
+    def __init__(
+        self, broker: Broker, bundles: Bundles, floors: Path, clock: Clock, remote: bool
+    ) -> None:
         self._broker, self._bundles, self._floors, self._clock = broker, bundles, floors, clock
+        self._remote = remote
         self._tenancies: dict[str, Tenancy] = {}
         self._background: set[asyncio.Task[None]] = set()
         self.flights = Flights()
@@ -26,8 +32,11 @@ class Watch:
     def tenancy(self, tenant: str) -> Tenancy:
         if tenant not in self._tenancies:
             keeper = LeaseKeeper(self._broker, tenant, self._floors / tenant, self._clock)
-            self._tenancies[tenant] = Tenancy(keeper, self._broker, self._bundles, self._clock)
-            self.spawn(keeper.keep(partial(self._review, tenant)))
+            self._tenancies[tenant] = Tenancy(
+                keeper, self._broker, self._bundles, self._clock, self._remote
+            )
+            news = self._broker.news if self._remote else None  # a local broker calls `refresh`
+            self.spawn(keeper.keep(partial(self._review, tenant), news))
         return self._tenancies[tenant]
 
     async def refresh(self, tenant: str) -> None:
@@ -49,7 +58,12 @@ class Watch:
     def spawn(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.get_running_loop().create_task(work)
         self._background.add(task)
-        task.add_done_callback(self._background.discard)
+        task.add_done_callback(self._done)
+
+    def _done(self, task: asyncio.Task[None]) -> None:
+        self._background.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            logger.warning("work in the background failed: %s", error)
 
     async def close(self) -> None:
         for task in self._background:

@@ -1,6 +1,6 @@
 """What the roles need from a database. One set of SQL, with `$1` for a parameter, serves all."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 from importlib.resources import files
 from typing import Any, Protocol, TypeAlias
@@ -20,8 +20,15 @@ class Queries(Protocol):
 class Store(Queries, Protocol):
     """Outside a transaction, each statement commits by itself."""
 
+    shared: bool  # other processes use it too
+
     def transaction(self, *, durable: bool = False) -> AbstractAsyncContextManager[Queries]:
         """Await nothing but its queries inside. A `durable` one is on the disk when it ends."""
+
+    async def tell(self, news: str) -> None:
+        """Passes `news` to every process that listens. It may be lost."""
+
+    async def listen(self, hear: Callable[[str], Awaitable[None]]) -> None: ...
 
     async def close(self) -> None: ...
 
@@ -29,8 +36,8 @@ class Store(Queries, Protocol):
 def unavailable(error: Exception) -> Refused:
     return Refused(
         "store.unavailable",
-        f"The kernel cannot use its store: {error}.",
-        "Free some disk space, or restore the store from a backup.",
+        f"The kernel cannot use its store: {str(error) or type(error).__name__}.",
+        "Check that it is up and has disk space, or restore it from a backup.",
     )
 
 

@@ -1,5 +1,6 @@
 """The store of one machine. One process owns the file, and no query ever yields to another."""
 
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from pathlib import Path
 from types import TracebackType
@@ -30,6 +31,8 @@ class _Queries:
 
 
 class SQLite(_Queries):
+    shared = False
+
     def __init__(self, file: Path) -> None:
         try:
             super().__init__(apsw.Connection(str(file)), in_transaction=False)
@@ -45,6 +48,12 @@ class SQLite(_Queries):
 
     def transaction(self, *, durable: bool = False) -> "_Transaction":
         return _Transaction(self, durable)
+
+    async def tell(self, news: str) -> None:
+        """No other process is there to hear it."""
+
+    async def listen(self, hear: Callable[[str], Awaitable[None]]) -> None:
+        """Nor to tell anything."""
 
     async def close(self) -> None:
         self._connection.close()

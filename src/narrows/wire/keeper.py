@@ -64,13 +64,39 @@ class LeaseKeeper:
             if self.trouble:
                 self._failed = self._clock.steady()
 
-    async def keep(self, after_each: Callable[[], Awaitable[None]] | None = None) -> None:
-        """Renews, until cancelled, often enough that one lost renewal does no harm."""
+    async def keep(
+        self,
+        after_each: Callable[[], Awaitable[None]] | None = None,
+        news: Callable[[str, int, float], Awaitable[int]] | None = None,
+    ) -> None:
+        """Renews until cancelled: on `news`, and so often that one lost renewal does no harm."""
+        epoch = -1
         while True:
-            await asyncio.sleep((self.lease.timing if self.lease else Timing()).lease / 4)
-            await self.renew()
-            if after_each:
-                await after_each()
+            pause = (self.lease.timing if self.lease else Timing()).lease / 4
+            try:
+                async with asyncio.timeout(self._until_next_change(pause)):
+                    epoch = await (news(self._tenant, epoch, pause) if news else asyncio.Future())
+            except TimeoutError:
+                pass
+            except Refused:
+                await asyncio.sleep(self._until_next_change(min(pause, 0.5)))
+            renewal = asyncio.ensure_future(self.renew())
+            try:
+                while not renewal.done():  # a lease can run out while the issuer says nothing
+                    await asyncio.wait([renewal], timeout=self._until_next_change(_PATIENCE))
+                    if after_each:
+                        await after_each()
+            finally:
+                renewal.cancel()
+
+    def _until_next_change(self, most: float) -> float:
+        """The seconds until the lease's health changes, or `most` if that is less."""
+        if self.lease is None:
+            return most
+        timing, age = self.lease.timing, self.lease.age + self._clock.steady() - self._asked
+        return min(
+            [most, *(end - age for end in (timing.lease, timing.lease + timing.grace) if end > age)]
+        )
 
     def _accept(self, raw: str, keys: KeySet, nonce: str, asked: float) -> None:
         try:

@@ -8,6 +8,7 @@ from narrows.contract.canonical import Json, Object
 from narrows.contract.decide import Decision
 from narrows.contract.lease import Health
 from narrows.contract.prepare import Prepared
+from narrows.contract.refusal import Refused
 from narrows.contract.request import RequestHash
 from narrows.contract.task import Authority, Task
 from narrows.wire.keeper import LeaseIssuer
@@ -86,6 +87,10 @@ class Settled(Struct, frozen=True, kw_only=True):
     gained: tuple[str, ...] = ()
 
 
+class Unreachable(Refused):
+    """Another role did not answer. It may or may not have done what it was asked."""
+
+
 class Control(Protocol):
     async def current(self, tenant: str) -> int:
         """The version in force."""
@@ -96,11 +101,16 @@ class Control(Protocol):
 
 
 class Broker(LeaseIssuer, Protocol):
+    async def news(self, tenant: str, epoch: int, seconds: float) -> int:
+        """The tenant's epoch, as soon as it is not `epoch`, or after `seconds`."""
+
     async def authenticate(self, credential: str) -> Task: ...
 
-    async def authority(self, task: Task) -> Authority: ...
+    async def authority(self, task: Task, at_least: int = 0) -> Authority:
+        """`at_least` is a version of the bundle that the point knows of."""
 
-    async def charge(self, task: Task, meter: str, amount: int) -> None: ...
+    async def charge(self, task: Task, meter: str, amount: int) -> float:
+        """Returns the seconds that the task has left."""
 
     async def expand(self, task: Task, handles: list[str]) -> dict[str, Hidden]: ...
 

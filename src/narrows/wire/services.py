@@ -1,17 +1,25 @@
 """One bounded exchange with an HTTP service that the bundle names, sent at most once."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 
-from narrows.contract.bundle import Bundle, Records, Verifier
-from narrows.contract.manifest import Server
+from narrows.contract.bundle import Bundle
+from narrows.contract.manifest import Secret
 from narrows.contract.refusal import Refused
 from narrows.wire.upstream import Unsent
 
 if TYPE_CHECKING:
     import aiohttp
+
+
+class Service(Protocol):
+    @property
+    def url(self) -> str: ...
+
+    @property
+    def headers(self) -> Mapping[str, str | Secret]: ...
 
 
 class Answer(Struct, frozen=True):
@@ -28,7 +36,7 @@ class Services:
     async def send(
         self,
         bundle: Bundle,
-        service: Server | Records | Verifier,
+        service: Service,
         method: str,
         url: str,
         body: bytes | None = None,
@@ -70,9 +78,7 @@ class Services:
         while self._sessions:
             await self._sessions.popitem()[1].close()
 
-    async def _headers(
-        self, bundle: Bundle, service: Server | Records | Verifier
-    ) -> dict[str, str]:
+    async def _headers(self, bundle: Bundle, service: Service) -> dict[str, str]:
         headers = {}
         for name, stated in service.headers.items():
             if not isinstance(value := stated, str):

@@ -264,7 +264,7 @@ async def test_on_a_listener_the_api_key_is_a_tasks_credential(rig):
     with pytest.raises(openai.AuthenticationError):
         await clients(rig, "guess", url)[0].chat.completions.create(**ASK)
     assert provider.requests == []
-    gpt, claude = clients(rig, await rig.world.broker.tasks.credential(rig.task), url)
+    gpt, claude = clients(rig, await rig.world.broker.credentials.issue(rig.task), url)
     await gpt.chat.completions.create(**ASK)
     await claude.messages.create(**ASK)
     assert await rig.used("tokens") == 2 * 42

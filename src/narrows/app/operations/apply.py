@@ -3,8 +3,9 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from importlib import import_module
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
@@ -20,6 +21,7 @@ from narrows.contract.bundle import Bundle
 from narrows.contract.refusal import Refused
 
 _RENEW_SECONDS = 30 * 86_400  # before a bundle expires
+_ASKED = ("mcp", "a2a")  # the protocols whose servers say what they offer
 
 
 class Question(Struct, frozen=True):
@@ -123,12 +125,12 @@ async def _pin(kernel: Kernel, bundle: Bundle, environ: Mapping[str, str]) -> Bu
 
 
 async def _discover(kernel: Kernel, bundle: Bundle) -> tuple[Bundle, Definitions]:
-    names = [name for name, server in bundle.servers.items() if server.protocol == "mcp"]
-    if not names:
-        return bundle, {}
-    from narrows.app.upstreams.mcp import gateway
+    names = [name for name, server in bundle.servers.items() if server.protocol in _ASKED]
 
-    discover = kernel.part(gateway).servers.discover
+    async def discover(bundle: Bundle, name: str) -> Any:
+        upstream = import_module(f"narrows.app.upstreams.{bundle.servers[name].protocol}")
+        return await kernel.part(upstream.start).discover(bundle, name)
+
     # Each is left to finish, so that no server is still running when another's failure is told.
     answers = await asyncio.gather(*(discover(bundle, n) for n in names), return_exceptions=True)
     servers, offered = dict(bundle.servers), {}

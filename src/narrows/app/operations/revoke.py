@@ -10,6 +10,7 @@ async def add(visit: Visit, kind: Revocable, id: str) -> Object:
     kernel, tenant = visit.kernel, visit.tenant
     if kind == "key":
         keys = await kernel.control.keys(tenant) + await kernel.broker.keys(tenant)
+        keys += await kernel.broker.svid_keys.public(tenant)
         known = [key["kid"] for key in keys]
     elif kind == "policy":
         known = [str(version) for version in range(await kernel.control.current(tenant), 0, -1)]

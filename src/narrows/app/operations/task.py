@@ -7,7 +7,7 @@ from narrows.contract.canonical import Object
 async def start(visit: Visit, grant: str, agent: str, principal: str | None) -> Object:
     broker = visit.kernel.broker
     task = await broker.start(visit.tenant, grant, agent, principal or OPERATOR)
-    return {"id": task.id, "grant": grant, "credential": await broker.tasks.credential(task)}
+    return {"id": task.id, "grant": grant, "credential": await broker.credentials.issue(task)}
 
 
 @operation

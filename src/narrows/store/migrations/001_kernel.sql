@@ -33,11 +33,6 @@ CREATE TABLE tasks (
 CREATE INDEX tasks_by_root ON tasks (root);
 CREATE INDEX tasks_by_tenant ON tasks (tenant, state, started);
 
-CREATE TABLE credentials (
-    hash TEXT PRIMARY KEY,
-    task TEXT NOT NULL
-);
-
 CREATE TABLE meters (
     task TEXT NOT NULL,
     meter TEXT NOT NULL,

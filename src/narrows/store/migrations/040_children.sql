@@ -1,0 +1,1 @@
+CREATE INDEX live_children ON tasks (renewed) WHERE state = 'live' AND root != id
