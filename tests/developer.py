@@ -12,7 +12,7 @@ import msgspec
 
 from narrows.broker.approvals.ceremony import Ceremony
 from narrows.broker.approvals.terminal import TerminalKey
-from narrows.cli.link import ask
+from narrows.wire.link import ask
 from tests.project import NODE_MODULES
 
 GIT = ["git", "-c", "user.name=Dev", "-c", "user.email=dev@example.com"]

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from narrows.cli import output
-from narrows.cli.link import Link, find_config
+from narrows.wire.link import Link, find_config
 
 _QUESTIONS = {"start": "Install, start or contact these?", "sign": "Apply these changes?"}
 _COLOURS = {"widens": "yellow", "narrows": "green", "changes": "bold"}

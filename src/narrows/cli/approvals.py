@@ -9,9 +9,9 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 from unicodedata import east_asian_width
 
-from narrows.cli.link import ask
 from narrows.cli.output import add_json, emit, report, say, table
 from narrows.contract.refusal import Refused
+from narrows.wire.link import ask
 
 _SHORTEST_PASSPHRASE = 8
 _STATES = {

@@ -5,10 +5,10 @@ import webbrowser
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from narrows.cli.link import ask
 from narrows.cli.output import add_json, report
 from narrows.wire.files import write_durably
 from narrows.wire.home import home
+from narrows.wire.link import ask
 
 
 def add_console(parser: ArgumentParser) -> None:

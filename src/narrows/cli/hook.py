@@ -5,8 +5,8 @@ import os
 import signal
 import sys
 
-from narrows.cli.link import ask
 from narrows.contract.refusal import Refused
+from narrows.wire.link import ask
 
 BLOCK = 2
 SECONDS = 20  # less than any client waits

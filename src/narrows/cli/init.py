@@ -12,7 +12,6 @@ import msgspec
 
 from narrows.cli.apply import apply
 from narrows.cli.approvals import enrol_terminal
-from narrows.cli.link import ask, find_config
 from narrows.cli.output import confirm, say
 from narrows.config import starter
 from narrows.config.adoption import Adoption, ask_for_each
@@ -23,6 +22,7 @@ from narrows.config.load import load
 from narrows.contract.refusal import Refused
 from narrows.sandbox import mounts
 from narrows.wire.home import home
+from narrows.wire.link import ask, find_config
 
 
 def add_init(parser: ArgumentParser) -> None:
@@ -114,8 +114,10 @@ def _try(config: Path, candidate: Candidate) -> None:
     _make_room(adoption)
     try:
         text = starter.trial(adoption)
-        offered = ask(str(config), "apply.definitions", text=text, environ=dict(os.environ))
-        if not (tools := offered[adoption.name]):
+        offered = ask(
+            str(config), "init.trial", text=text, name=adoption.name, environ=dict(os.environ)
+        )
+        if not (tools := offered["tools"]):
             raise Refused("client.left", "It offers no tools.")
     except Refused:
         for name in new_secrets:
@@ -123,7 +125,7 @@ def _try(config: Path, candidate: Candidate) -> None:
         raise
     if adoption.official:
         return
-    ask_for_each(adoption, tools)
+    ask_for_each(adoption, tools, offered["capabilities"])
     if not (file := config.parent / table["manifest"]).exists():
         file.parent.mkdir(exist_ok=True)
         with file.open("x", encoding="utf-8") as out:  # never through a link

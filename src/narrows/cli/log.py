@@ -5,9 +5,9 @@ from itertools import groupby
 from typing import Any
 
 from narrows.cli.check import COLOURS
-from narrows.cli.link import ask
 from narrows.cli.output import add_json, emit, report, say, subcommand
 from narrows.contract.visible import visible
+from narrows.wire.link import ask
 
 
 def add_log(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Callable
 
-from narrows.cli.link import Link
+from narrows.wire.link import Link
 
 
 def add_mcp(parser: argparse.ArgumentParser) -> None:

@@ -2,8 +2,8 @@
 
 import argparse
 
-from narrows.cli import link
 from narrows.cli.output import report, subcommand
+from narrows.wire import link
 
 
 def add_resource(parser: argparse.ArgumentParser) -> None:

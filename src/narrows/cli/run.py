@@ -6,9 +6,9 @@ import signal
 import sys
 from contextlib import suppress
 
-from narrows.cli.link import Link
 from narrows.contract.refusal import Refused
 from narrows.sandbox.terminal import Terminal
+from narrows.wire.link import Link
 
 # All that the kernel is told of the environment.
 PASSED = ("PATH", "TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "TZ", "USER", "SHELL")

@@ -6,8 +6,8 @@ import signal
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import Any
 
-from narrows.cli.link import Link
 from narrows.cli.output import add_json, report
+from narrows.wire.link import Link
 
 
 def add_serve(parser: ArgumentParser) -> None:
