@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -78,13 +78,12 @@ def adopt(name: str, found: Found, folder: Path) -> Adoption:
     return adoption
 
 
-def ask_for_each(adoption: Adoption, tools: Iterable[str]) -> None:
-    """A line for each, so that it can be moved to `allow`. Clients list resources at start."""
-    name = adoption.name
-    asked: dict[str, Any] = {
-        f"{name}.{tool}": {} for tool in (*tools, "resources/read", "prompts/get")
-    }
-    adoption.rules = {"allow": {f"{name}.resources/list": {}}, "ask": asked}
+def ask_for_each(adoption: Adoption, tools: Iterable[str], capabilities: Collection[str]) -> None:
+    """A line for each, so that it can be moved to `allow`."""
+    methods = [m for m in ("resources/read", "prompts/get") if m.split("/")[0] in capabilities]
+    adoption.rules["ask"] = {f"{adoption.name}.{tool}": {} for tool in (*tools, *methods)}
+    if "resources" in capabilities:  # clients list them as they start, with nobody watching
+        adoption.rules["allow"] = {f"{adoption.name}.resources/list": {}}
 
 
 def inside(folder: str) -> list[str]:

@@ -1,7 +1,7 @@
 """The other end of `narrows hook`: the one call path, with nothing to forward."""
 
 from narrows.app.door import Visit, sandbox_operation
-from narrows.app.operations.mcp import _task as task_for
+from narrows.app.operations.mcp import task_for
 from narrows.config.clients import hooks
 from narrows.contract.canonical import parse
 from narrows.contract.refusal import Refused

@@ -1,11 +1,27 @@
-"""What `narrows init` keeps with the kernel."""
+"""What `narrows init` asks of the kernel."""
 
+import asyncio
 import hmac
 from pathlib import Path
 
 from narrows.app.door import Visit, operation
+from narrows.app.pinning import pinned
+from narrows.app.upstreams.mcp import gateway
+from narrows.config.load import load_text
+from narrows.config.servers import outline
+from narrows.contract.canonical import Object
 from narrows.contract.refusal import Refused
 from narrows.wire.files import write_durably
+
+
+@operation
+async def trial(visit: Visit, text: str, name: str, environ: dict[str, str]) -> Object:
+    """Starts one server that the operator has agreed to try, and signs nothing."""
+    kernel = visit.kernel
+    bundle = outline(load_text(text, visit.folder), visit.tenant, kernel.home)
+    bundle = await asyncio.to_thread(pinned, bundle, kernel.home, environ)
+    tools, pins = await kernel.part(gateway).servers.discover(bundle, name)
+    return {"tools": tools, "capabilities": list(pins["capabilities"])}
 
 
 @operation
