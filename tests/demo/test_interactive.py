@@ -29,7 +29,8 @@ async def test_the_user_is_dana_in_a_browser(project, answers, released):
             await heading(page, "Approvals")
             for answer in answers:
                 await page.goto(await link())
-                await press(page, re.compile(f"^{answer}"))
+                async with page.expect_navigation():
+                    await press(page, re.compile(f"^{answer}"))
             told = (await demo.stdout.read()).decode()
         assert await demo.wait() == 0
     finally:

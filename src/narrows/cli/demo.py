@@ -46,6 +46,8 @@ async def _play(folder: Path, interactive: bool) -> None:
 
     async with stage(folder) as ready:
         await Story(ready, _Terminal(), interactive).play()
+        if interactive:
+            await asyncio.sleep(3)  # the browser is still loading the page that follows an answer
 
 
 class _Terminal:
