@@ -13,7 +13,7 @@ from narrows.broker import ledger, words
 from narrows.broker.artifacts import Artifacts
 from narrows.broker.authorizer import Authorizer
 from narrows.broker.handles import Handles
-from narrows.broker.identity.credentials import Credentials, Presented
+from narrows.broker.identity.credentials import Credentials
 from narrows.broker.intents import Intents
 from narrows.broker.labels import Labels
 from narrows.broker.records import Sources
@@ -24,6 +24,7 @@ from narrows.broker.statements import Statements, changed
 from narrows.broker.tasks import State, Tasks
 from narrows.contract.bundle import Sandbox
 from narrows.contract.canonical import Json, Object
+from narrows.contract.identity import Audience, Presented, Terms
 from narrows.contract.lease import Lease, Revocable, Timing
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Authority, Task
@@ -99,6 +100,16 @@ class Broker:
     async def authenticate(self, credential: str) -> Task:
         presented = Presented(credential=credential, audience="model", tenant=None)
         return (await self.credentials.authenticate(presented)).task
+
+    async def identify(self, presented: Presented) -> Terms:
+        return await self.credentials.authenticate(presented)
+
+    async def credential(
+        self, task: Task, audiences: frozenset[Audience], key: str, seconds: float, vetted: bool
+    ) -> str:
+        return await self.credentials.issue(
+            task, audiences, key=key, seconds=seconds, vetted=vetted
+        )
 
     async def authority(self, task: Task, at_least: int = 0) -> Authority:
         statement = await self._statements.recent(task.tenant, at_least=at_least)

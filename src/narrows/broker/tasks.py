@@ -14,7 +14,7 @@ from narrows.broker.revocations import Revocations
 from narrows.contract.bundle import Bundle, Sandbox
 from narrows.contract.canonical import Object, digest
 from narrows.contract.flow import UNKNOWN, stores
-from narrows.contract.grant import Asked, Grant, narrow
+from narrows.contract.grant import Asked, Budget, Grant, narrow
 from narrows.contract.lease import ended, require_unrevoked
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Authority, Task

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from narrows.contract.canonical import Json, Object
 from narrows.contract.decide import Decision
+from narrows.contract.identity import Audience, Presented, Terms
 from narrows.contract.lease import Health
 from narrows.contract.prepare import Prepared
 from narrows.contract.refusal import Refused
@@ -105,6 +106,12 @@ class Broker(LeaseIssuer, Protocol):
         """The tenant's epoch, as soon as it is not `epoch`, or after `seconds`."""
 
     async def authenticate(self, credential: str) -> Task: ...
+
+    async def identify(self, presented: Presented) -> Terms: ...
+
+    async def credential(
+        self, task: Task, audiences: frozenset[Audience], key: str, seconds: float, vetted: bool
+    ) -> str: ...
 
     async def authority(self, task: Task, at_least: int = 0) -> Authority:
         """`at_least` is a version of the bundle that the point knows of."""
