@@ -40,7 +40,7 @@ class Queries:
 
     async def _postgres(self, database: str, sql: str, key: str) -> list[Object]:
         try:
-            import asyncpg  # type: ignore[import-untyped]
+            import asyncpg
         except ImportError:
             raise ValueError("PostgreSQL needs the extra: install `narrows[postgres]`") from None
         try:
