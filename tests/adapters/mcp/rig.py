@@ -187,7 +187,7 @@ class Rig:
     def _dial(self, bundle, server):
         return Dialer(bundle.servers[server].url).session()
 
-    async def _headers(self, bundle, server):
+    async def _headers(self, bundle, server, task):
         return self.headers
 
     async def fixture(self, name="a", revision=OLD):

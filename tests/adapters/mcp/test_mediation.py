@@ -1,7 +1,9 @@
 import asyncio
 import json
+from base64 import urlsafe_b64decode
 
 import pytest
+from msgspec.structs import replace
 
 from narrows.adapters.mcp.asking import clamped
 from narrows.contract.manifest import Argument, Returns, Server
@@ -46,6 +48,16 @@ async def test_a_server_gets_the_normalised_arguments_and_nothing_else(rig):
     await client.ask("tools/call", name="echo", _meta={"smuggled": 1}, task={}, requestState="x")
     [call] = server.received("tools/call")
     assert call["params"] == {"name": "echo", "arguments": {"text": "filled in"}}
+
+
+async def test_a_server_with_an_audience_gets_the_calls_artifact(rig):
+    server = await rig.fixture()
+    rig.servers["a"] = replace(rig.servers["a"], audience="notes")
+    await rig.apply()
+    await (await rig.client()).call("echo")
+    [call] = server.received("tools/call")
+    claims = call["params"]["_meta"]["narrows/artifact"].split(".")[1]
+    assert json.loads(urlsafe_b64decode(claims + "=="))["aud"] == "notes"
 
 
 @pytest.mark.parametrize("served", [OLD, NEW])

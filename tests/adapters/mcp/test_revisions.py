@@ -89,6 +89,23 @@ async def test_progress_logs_and_updates_cross_revisions(rig, served, revision):
     await until(lambda: server.received(ending))
 
 
+async def test_the_questions_of_one_round_come_together_under_their_own_keys(rig, monkeypatch):
+    monkeypatch.setattr("narrows.adapters.mcp.exchange._GATHER_SECONDS", 1)
+    server = await rig.fixture("a", NEW)
+    await rig.apply()
+    client = await rig.client(NEW)
+    asked = {"who": {"method": "elicitation/create"}, "what": {"method": "sampling/createMessage"}}
+    result = json.dumps({"resultType": "input_required", "inputRequests": asked})
+    line = f'{{"jsonrpc":"2.0","id":ID,"result":{result}}}'
+    needs = (await client.call("raw", line))["result"]
+    assert needs["inputRequests"].keys() == asked.keys()
+
+    answers = {"who": ELICITED, "what": SAMPLED}
+    client.start("raw", line, requestState=needs["requestState"], inputResponses=answers)
+    [retry] = await until(lambda: server.received("tools/call")[1:])
+    assert retry["params"]["inputResponses"] == answers
+
+
 async def test_a_request_state_works_once_and_only_for_its_own_request(rig):
     server = await rig.fixture()
     await rig.apply()

@@ -54,7 +54,7 @@ class Asking:
         if least and params.get("level") in LOG_LEVELS[LOG_LEVELS.index(least) :]:
             self._report("notifications/message", params)
 
-    async def answer(self, method: str, params: Json) -> Json:
+    async def answer(self, method: str, params: Json, key: str) -> Json:
         cleared = self._cleared
         if method == "roots/list" and "roots" not in self.capabilities():
             return {"roots": []}
@@ -66,7 +66,7 @@ class Asking:
         async def forward(question: Cleared) -> Reply:
             nonlocal failure
             try:
-                return Reply(body=await self._exchange.ask(method, question.arguments))
+                return Reply(body=await self._exchange.ask(method, question.arguments, key))
             except RpcError as error:
                 failure = error
                 return Reply(failed=True)

@@ -116,7 +116,7 @@ class Catalog:
 
 
 def _is_for_clients(tool: Tool, server: Server) -> bool:
-    hooked = (tool.server, server.protocol) == ("agent", "kernel")  # the agent's own tools
+    hooked = server.protocol == "kernel" and not tool.definition  # the agent's own tools
     return not (hooked or server.streams or revisions.is_method(tool.name))
 
 

@@ -236,14 +236,23 @@ async def _inputs(result: Result, asker: Asker | None) -> Json:
     if not known or len(questions) > _MAX_QUESTIONS_A_ROUND or not (questions or state):
         raise Lost("it sent a kind of result that narrows does not relay")
     inputs: Json = {} if state is None else {"requestState": state}
-    for key, question in questions.items():
-        method, params = question.get("method"), question.get("params") or {}
-        if not (isinstance(method, str) and isinstance(params, dict)):
-            raise Lost("it asked a malformed question")
-        inputs.setdefault("inputResponses", {})[key] = await answer(method, params, asker)
     if not questions:
         await asyncio.sleep(0.25)  # the server is waiting on something else, and wants polling
-    return inputs
+        return inputs
+
+    async def one(key: str) -> Json:
+        method, params = questions[key].get("method"), questions[key].get("params") or {}
+        if not (isinstance(method, str) and isinstance(params, dict)):
+            raise Lost("it asked a malformed question")
+        return await answer(method, params, asker, key)
+
+    asking = [asyncio.create_task(one(key)) for key in questions]
+    try:
+        answers = await asyncio.gather(*asking)
+    finally:
+        for task in asking:
+            task.cancel()
+    return inputs | {"inputResponses": dict(zip(questions, answers, strict=True))}
 
 
 def _unawaited(call: Call) -> Call:

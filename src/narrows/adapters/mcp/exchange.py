@@ -12,6 +12,7 @@ from narrows.adapters.mcp import jsonrpc, revisions
 from narrows.adapters.mcp.jsonrpc import Id, Json, RpcError
 from narrows.adapters.mcp.revisions import STATELESS
 
+_GATHER_SECONDS = 0.02  # for the other questions of a round to pass the point
 _PARKED_SECONDS = 900
 _MAY_NEED_INPUT = frozenset({"tools/call", "prompts/get", "resources/read"})
 _NOT_THE_REQUEST = frozenset({"_meta", "requestState", "inputResponses"})
@@ -67,17 +68,19 @@ class Exchange:
         if self._open and not self.request.outlet.congested:
             self.request.outlet.send(jsonrpc.encode(jsonrpc.notification(method, params)))
 
-    async def ask(self, method: str, params: Json) -> Json:
+    async def ask(self, method: str, params: Json, key: str = "") -> Json:
+        """`key` is the server's name for the question, which only a stateless client is shown."""
         request = self.request
         stateless = request.revision == STATELESS
         if self._deaf or (stateless and request.method not in _MAY_NEED_INPUT):
             raise _unanswerable()
-        key = f"narrows-{next(_keys)}"
+        if not (stateless and key) or key in self._questions:
+            key = f"narrows-{next(_keys)}"
         answer: asyncio.Future[Json] = asyncio.Future()
         self._questions[key] = {"method": method, "params": params}, answer
         try:
             if stateless:
-                self._park()
+                answer.get_loop().call_later(_GATHER_SECONDS, self._park)
             else:
                 if params.get("mode") == "url":
                     params = {"elicitationId": key, **params}

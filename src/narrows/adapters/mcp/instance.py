@@ -34,7 +34,7 @@ class Reach:
 
     launcher: Launcher
     dial: Callable[[Bundle, str], "aiohttp.ClientSession"]
-    headers: Callable[[Bundle, str], Awaitable[Mapping[str, str]]]
+    headers: Callable[[Bundle, str, Task | None], Awaitable[Mapping[str, str]]]
 
 
 class WillNotStart(Refused):
@@ -127,7 +127,7 @@ class Instance:
             attach = partial(
                 RemoteChannel,
                 url=bundle.servers[name].url,
-                headers=await reach.headers(bundle, name),
+                headers=await reach.headers(bundle, name, self._task),
                 http=reach.dial(bundle, name),
                 tools={t.name: t.definition for t in bundle.tools.values() if t.server == name},
             )

@@ -35,7 +35,7 @@ class Asker(Protocol):
     def capabilities(self) -> Json: ...
     def progress(self, params: Json) -> None: ...
     def log(self, params: Json) -> None: ...
-    async def answer(self, method: str, params: Json) -> Json: ...
+    async def answer(self, method: str, params: Json, key: str) -> Json: ...
 
 
 @dataclass(slots=True)
@@ -208,14 +208,14 @@ class Peer:
         self.channel.send(reply)
 
 
-async def answer(method: str, params: Json, asker: Asker | None) -> Json:
+async def answer(method: str, params: Json, asker: Asker | None, key: str = "") -> Json:
     """The answer to a server's question, whichever way its revision asks."""
     if method == "ping":
         return {}
     if method not in QUESTIONS:
         raise RpcError(jsonrpc.METHOD_NOT_FOUND, "narrows does not relay this method.")
     if asker:
-        return await asker.answer(method, params)
+        return await asker.answer(method, params, key)
     if method == "roots/list":
         return {"roots": []}
     raise RpcError(jsonrpc.REFUSED, "narrows cannot tell which client's call this belongs to.")

@@ -145,7 +145,10 @@ class Servers:
         connection, name, arguments = instance.connection, cleared.tool.name, cleared.arguments
         headers = None
         if not cleared.server.command:  # read afresh, so that a rotated secret takes effect
-            headers = await self._reach.headers(cleared.bundle, slot.name)
+            try:
+                headers = await self._reach.headers(cleared.bundle, slot.name, cleared.task)
+            except Refused as refusal:
+                raise Unsent(refusal.code, refusal.reason, refusal.remedy) from None
         proof = {"_meta": {"narrows/artifact": cleared.artifact}} if cleared.artifact else {}
         match name:
             case "resources/list":

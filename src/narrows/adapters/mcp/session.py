@@ -130,6 +130,12 @@ class Session:
             self._idle.clear()
             await self._idle.wait()
 
+    def leave(self, outlet: Outlet) -> None:
+        """One of the client's streams has closed, and with it the requests that wait there."""
+        for exchange in list(self._exchanges):
+            if exchange.request.outlet is outlet and not exchange.state:
+                exchange.abandon()
+
     def abandon(self) -> None:
         self.news.close()
         for exchange in list(self._exchanges):

@@ -13,7 +13,7 @@ from narrows.contract.task import Task
 async def serve(visit: Visit, grant: str | None = None) -> None:
     if len(visit.descriptors) != 2:
         raise Refused("request.invalid", "The gateway needs an input and an output.")
-    task = await _task(visit, grant)
+    task = await task_for(visit, grant)
     serving = asyncio.create_task(visit.kernel.part(gateway).serve(task, *visit.descriptors))
     killed = asyncio.create_task(visit.receive())  # the command says nothing more while it lives
     try:
@@ -26,7 +26,7 @@ async def serve(visit: Visit, grant: str | None = None) -> None:
         await asyncio.gather(serving, killed, return_exceptions=True)
 
 
-async def _task(visit: Visit, grant: str | None) -> Task:
+async def task_for(visit: Visit, grant: str | None) -> Task:
     if visit.task is None:
         bundle = await visit.kernel.bundles.current(visit.tenant)
         return await visit.kernel.broker.tasks.shared(bundle, grant or "default", "local", OPERATOR)

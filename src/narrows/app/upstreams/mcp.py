@@ -7,6 +7,7 @@ from narrows.adapters.mcp.instance import Reach
 from narrows.app.kernel import Kernel
 from narrows.app.launch import LocalServers
 from narrows.contract.bundle import Bundle
+from narrows.contract.task import Task
 from narrows.wire.dialer import Dialer
 from narrows.wire.upstream import Upstream
 
@@ -19,7 +20,7 @@ def start(kernel: Kernel) -> Upstream:
 
 
 def gateway(kernel: Kernel) -> Gateway:
-    async def headers(bundle: Bundle, server: str) -> dict[str, str]:
+    async def headers(bundle: Bundle, server: str, task: Task | None) -> dict[str, str]:
         return {
             name: value
             if isinstance(value, str)
@@ -31,4 +32,4 @@ def gateway(kernel: Kernel) -> Gateway:
 
 
 def _dial(bundle: Bundle, server: str) -> "aiohttp.ClientSession":
-    return Dialer(bundle.servers[server].url).session()
+    return Dialer(bundle.servers[server].url, private=bundle.network.private).session()
