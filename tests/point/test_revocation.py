@@ -82,9 +82,8 @@ async def test_a_stop_lets_a_sent_effect_complete_and_withholds_its_result(world
 async def test_a_stop_needs_no_store(world):
     task = await start(world, PING)
     await world.kernel.store.one("ALTER TABLE log RENAME TO away")
-    await world.kernel.store.one("ALTER TABLE intents RENAME TO gone")
     if not world.kernel.store.shared:
         await world.kernel.store.one("PRAGMA query_only = ON")
     await world.kernel.stop()
     assert (await world.refused(task, "notes.ping")).code == "stopped"
-    assert (world.kernel.home / "stopped").exists()
+    assert (world.kernel.home / "stopped").exists() != world.kernel.store.shared

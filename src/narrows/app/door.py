@@ -47,7 +47,13 @@ def sandbox_operation(function: Operation) -> Operation:
     return function
 
 
-def tenant_of(folder: str) -> str:
+def tenant_of(folder: str, named: str = "") -> str:
+    """Each project folder is a tenant, unless NARROWS_TENANT names one."""
+    if named and not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,62}", named):
+        reason = "NARROWS_TENANT is not a name of up to 63 small letters, digits and dashes."
+        raise Refused("tenant.name", reason)
+    if named:
+        return named
     name = re.sub(r"[^a-z0-9]+", "-", os.path.basename(folder).lower()).strip("-")[:24]
     return f"{name or 'project'}-{digest('tenant', os.fsencode(folder).hex())[:12]}"
 
@@ -60,12 +66,13 @@ class Visit:
     connection: socket.socket
     task: Task | None
     folder: str = ""  # the project
+    named: str = ""  # the tenant, if the operator named it
     descriptors: list[int] = field(default_factory=list)  # take one out to keep it open
     _unread: bytearray = field(default_factory=bytearray)
 
     @property
     def tenant(self) -> str:
-        return self.task.tenant if self.task else tenant_of(self.folder)
+        return self.task.tenant if self.task else tenant_of(self.folder, self.named)
 
     async def send(self, item: object) -> None:
         """One of any number of items before the answer."""
@@ -108,6 +115,7 @@ class _Asking(msgspec.Struct):
     version: str
     operation: str
     folder: str = ""
+    tenant: str = ""
     arguments: Object = {}
 
 
@@ -173,6 +181,7 @@ async def _answer(visit: Visit) -> Object:
             reason = f"The running kernel is version {__version__}, not {asking.version:.20}."
             raise Refused("kernel.version", reason, "Run `narrows shutdown`, then try again.")
         visit.folder = "" if visit.task else asking.folder
+        visit.named = asking.tenant
         return {"result": await _find(asking.operation, visit)(visit, **asking.arguments)}
     except Refused as refusal:
         return {"refused": [refusal.code, refusal.reason, refusal.remedy]}

@@ -41,7 +41,7 @@ class Exits:
         """Takes over these listening sockets."""
         task = self._passage.task
         if self._server and task.ancestors:  # a server belongs to the whole tree
-            self._passage.task = (await self._kernel.broker.tasks.get(task.tenant, task.root)).task
+            self._passage.task = await self._kernel.point.broker.root(task)
         for listener, attend in ((egress, self._attend_egress), (model, self._attend_model)):
             if listener:
                 self._listeners.append(listener)

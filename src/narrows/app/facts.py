@@ -55,7 +55,7 @@ async def check(kernel: "Kernel", bundle: Bundle) -> Bundle:
 
 
 def services(kernel: "Kernel") -> Services:
-    made = Services(kernel.broker.secret)
+    made = Services(kernel.point.broker.secret)
     kernel.closing.push_async_callback(made.close)
     return made
 

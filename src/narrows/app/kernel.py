@@ -1,4 +1,4 @@
-"""Every role in one process, on one home folder."""
+"""The roles that one process plays, on one home folder. On one machine that is all of them."""
 
 import asyncio
 import logging
@@ -22,6 +22,7 @@ from narrows.point.point import Point
 from narrows.store.database import Store
 from narrows.store.keyring import Keyring
 from narrows.store.sqlite import SQLite
+from narrows.wire import roles
 from narrows.wire.bundles import Bundles
 from narrows.wire.clock import Clock
 from narrows.wire.files import write_durably
@@ -37,34 +38,62 @@ _CHECKPOINT_SECONDS = 5
 class Kernel:
     """Use it with `async with`."""
 
-    def __init__(self, home: Path, clock: Clock | None = None, store: Store | None = None) -> None:
-        self.home, self.clock = home, clock or Clock()
-        self.seal = seal = _seal(home)
+    def __init__(
+        self,
+        home: Path,
+        clock: Clock | None = None,
+        store: Store | None = None,
+        *,
+        seal: Fernet | None = None,
+        role: str = "",
+        name: str = "local",
+        control: roles.Office | None = None,
+        broker: roles.Broker | None = None,
+    ) -> None:
+        """With a `role`, the roles that are given as `control` and `broker` are elsewhere."""
+        self.home, self.clock, self.role = home, clock or Clock(), role
+        self.seal = seal = seal or _seal(home)
         self.store: Store = store or SQLite(home / "narrows.db")
-        self.control = Control(self.store, Keyring(self.store, seal, "bundle"), self.clock)
+        self.control = control or Control(
+            self.store, Keyring(self.store, seal, "bundle"), self.clock
+        )
         self.bundles = Bundles(self.control)
         self.log_keys = Keyring(self.store, seal, "log")
-        self.log = Log(self.store, self.log_keys, "local", home / "checkpoints", self.clock)
-        self.broker = Broker(self.store, seal, self.bundles, RecordSources(), self.log, self.clock)
-        self.point = Point(self.broker, self.bundles, self.log, home / "floors", self.clock)
+        self.log = Log(self.store, self.log_keys, name, home / "checkpoints", self.clock)
+        own = Broker(self.store, seal, self.bundles, RecordSources(), self.log, self.clock)
+        self._broker = own if role in ("", "broker") else None
+        self.point = Point(
+            broker or own, self.bundles, self.log, home / "floors", self.clock, remote=bool(broker)
+        )
         self.point.upstreams = _Upstreams(self)
-        self.broker.on_change.append(self.point.refresh)
+        own.on_change.append(self.point.refresh)
         self.closing = AsyncExitStack()  # parts add to it what has to be closed
         self.busy: list[Callable[[], Awaitable[bool]]] = []  # reasons not to exit when idle
         self._parts: dict[object, Any] = {}
         self._stop_mark = home / "stopped"
 
+    @property
+    def broker(self) -> Broker:
+        if self._broker is None:
+            raise Refused("fleet.role", f"This is the {self.role}.", "Run that at a broker.")
+        return self._broker
+
     async def __aenter__(self) -> Self:
-        approvals.wire(self)
-        facts.wire(self)
-        await self.broker.intents.recover()
-        if self._stop_mark.exists():
-            await self.stop()
-        self._upkeep = asyncio.create_task(self._keep_up())
+        self._upkeep = [asyncio.create_task(self._keep_up())]
+        if self._broker:
+            approvals.wire(self)
+            facts.wire(self)
+            self._upkeep.append(asyncio.create_task(self.store.listen(self._broker.hear)))
+            if not self.store.shared:
+                await self._broker.intents.recover()
+            if self._stop_mark.exists():
+                await self.stop()
         return self
 
     async def __aexit__(self, *failure: object) -> None:
-        self._upkeep.cancel()
+        for task in self._upkeep:
+            task.cancel()
+        await asyncio.wait(self._upkeep)
         await self.point.close()
         await self.closing.aclose()
         with suppress(Refused, OSError):
@@ -88,15 +117,18 @@ class Kernel:
 
     async def stop(self) -> None:
         """The kill switch. An empty file needs no block, so it also holds on a full disk."""
-        with suppress(OSError):
-            self._stop_mark.touch()
+        broker = self.broker
+        if not self.store.shared:
+            with suppress(OSError):
+                self._stop_mark.touch()
         try:
-            await self.broker.stop(EVERY_TENANT)
-            await self._tell_every_log("stop")
-        except Refused:
+            await broker.stop(EVERY_TENANT)
+        except Refused as refusal:
             if not self._stop_mark.exists():
-                reason = "narrows is stopped, but could not note it: a restart would resume."
-                raise Refused("store.unavailable", reason, "Free some disk space.") from None
+                reason = f"Only this process is stopped, and only while it runs. {refusal.reason}"
+                raise Refused(refusal.code, reason, refusal.remedy) from None
+        with suppress(Refused):
+            await self._tell_every_log("stop")
 
     async def resume(self) -> None:
         await self._tell_every_log("resume")
@@ -114,7 +146,8 @@ class Kernel:
                     await asyncio.sleep(_FLUSH_SECONDS)
                     await self.log.flush()
                 await self.log.checkpoint()
-                await self.broker.tidy()
+                if self._broker:
+                    await self._broker.tidy()
             except (Refused, OSError) as error:
                 logger.warning("upkeep failed: %s", error)
                 await asyncio.sleep(_CHECKPOINT_SECONDS)

@@ -42,7 +42,10 @@ class LocalServers:
 
     async def _start(self, running: Running, name: str, streams: Streams) -> None:
         bundle, home = running.bundle, self._kernel.home
-        server, secret = bundle.servers[name], partial(self._kernel.broker.secret, bundle.tenant)
+        server, secret = (
+            bundle.servers[name],
+            partial(self._kernel.point.broker.secret, bundle.tenant),
+        )
         env = {
             variable: value if isinstance(value, str) else value.prefix + await secret(value.secret)
             for variable, value in server.env.items()

@@ -12,6 +12,7 @@ import resource
 import signal
 import sys
 import time
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,17 +24,19 @@ from narrows.contract.refusal import Refused
 from narrows.wire.home import LOCK, SOCKET, home
 
 IDLE_SECONDS = 600
+ROLE = "role"  # a file in the home of a process of a fleet
 
 
 async def serve(folder: Path) -> None:
-    leave = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, leave.set)
+    if (folder / ROLE).exists():  # or `narrows stop` would stop a kernel that serves nobody
+        reason = f"{folder} is the home of a {(folder / ROLE).read_text()}, which is not running."
+        raise Refused("fleet.role", reason, "Start it with `narrows serve --role`.")
+    leave = on_signal()
     async with Kernel(folder) as kernel, door(kernel, folder / SOCKET) as visits:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         needed = time.monotonic()
         while not leave.is_set() and (folder / SOCKET).exists():
-            if visits or kernel.point.flights or any([await busy() for busy in kernel.busy]):
+            if visits or kernel.point.flights or await _busy(kernel):
                 needed = time.monotonic()
             elif time.monotonic() - needed > IDLE_SECONDS:
                 break
@@ -41,19 +44,37 @@ async def serve(folder: Path) -> None:
                 await asyncio.wait_for(leave.wait(), 1)
 
 
-def main() -> None:
+def on_signal() -> asyncio.Event:
+    leave = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, leave.set)
+    return leave
+
+
+def run(folder: Path, main: Callable[[Path], Coroutine[None, None, None]], *, wait: bool) -> None:
+    """As the only kernel of this home. With `wait`, it waits for one that is leaving."""
     logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    folder = Path(home())
     with (folder / LOCK).open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # a kernel that is leaving still holds it
         try:
-            uvloop.run(serve(folder))
-        except Refused as refusal:
-            print(json.dumps([refusal.code, refusal.reason, refusal.remedy]))
+            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            remedy = "Give this one its own NARROWS_HOME."
+            raise Refused("fleet.home", f"A kernel already runs on {folder}.", remedy) from None
+        uvloop.run(main(folder))
+
+
+async def _busy(kernel: Kernel) -> bool:
+    try:
+        return any([await busy() for busy in kernel.busy])
+    except Refused:
+        return False
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        run(Path(home()), serve, wait=True)
+    except Refused as refusal:
+        print(json.dumps([refusal.code, refusal.reason, refusal.remedy]))

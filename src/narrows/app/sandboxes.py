@@ -84,7 +84,8 @@ class Sandboxes:
         self._running: set[Running] = set()
         self._turn = asyncio.Lock()  # so that no start slips past a stop
         self._reviews: set[asyncio.Task[None]] = set()
-        kernel.broker.on_change.append(self.review)
+        if kernel.role != "gateway":  # which hears of a change only by its lease
+            kernel.broker.on_change.append(self.review)
         kernel.point.on_lease.append(self._review_soon)
         kernel.closing.push_async_callback(self._close)
 

@@ -58,7 +58,7 @@ async def serving(
         raise Refused("serve.twice", f"This project is already served at {urls[tenant]}.")
     async with AsyncExitStack() as closing:
         web = Web(kernel)
-        gate = Gate(tenant, web, kernel.broker.credentials.authenticate)
+        gate = Gate(tenant, web, kernel.point.broker.identify)
         served = Served(kernel, tenant, listening, web, gate, closing)
         for part in parts or [import_module(name).routes for name in PARTS if find_spec(name)]:
             web.mount(*part(served))
@@ -88,7 +88,7 @@ async def listen(web: Web, listening: Listening) -> str:
         if not public:
             reason = "Beyond loopback, narrows must know its public address."
             raise Refused("serve.url", reason, "Add --url https://HOST:PORT.")
-    sockets = _bind(listening.host, listening.port)
+    sockets = bind(listening.host, listening.port)
     try:
         return await web.start(sockets, public, **tls)
     except OSError as error:
@@ -126,7 +126,7 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
-def _bind(host: str, port: int) -> list[socket.socket]:
+def bind(host: str, port: int) -> list[socket.socket]:
     try:
         if host in ("localhost", "127.0.0.1", "::1"):
             return loopback(port)

@@ -29,7 +29,8 @@ _LINGER_SECONDS = 60  # a request keeps an idle kernel alive for this long
 
 
 class Web:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, *, any_host: bool = False) -> None:
+        self._any_host = any_host
         self._kernel, self._router = kernel, Router(redirect_slashes=False)
         self._starting, self._asked = asyncio.Lock(), -float("inf")
         self._server: uvicorn.Server | None = None
@@ -65,7 +66,7 @@ class Web:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # A page that points its own name at this address must not be answered.
-        if Headers(scope=scope).get("host", "").lower() not in self.hosts:
+        if not self._any_host and Headers(scope=scope).get("host", "").lower() not in self.hosts:
             await PlainTextResponse(f"Use {self.url}.", 421)(scope, receive, send)
             return
         self._asked = self._kernel.clock.steady()

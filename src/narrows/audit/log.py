@@ -112,7 +112,10 @@ class Log:
         head = self.heads / tenant / id
         if head.exists():
             keys = key_set(await self._keyring.public(tenant))
-            last, _ = verify(head.read_text(), "narrows-checkpoint+jws", keys, Checkpoint)
+            try:
+                last, _ = verify(head.read_text(), "narrows-checkpoint+jws", keys, Checkpoint)
+            except Refused:
+                last = Checkpoint(tenant=tenant, chain=id, seq=0, hash="", time=0)
             query = "SELECT hash FROM log WHERE chain = $1 AND seq = $2"
             if await self._store.one(query, id, last.seq) != (last.hash,):
                 rename = "UPDATE chains SET point = id WHERE id = $1"  # it stays, as evidence

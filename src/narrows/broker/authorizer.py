@@ -82,7 +82,7 @@ class Authorizer:
             authority=authority,
             call=vouched.call,
             health=proposal.health,
-            classes=await self.labels.held(task),
+            classes=await self.labels.at_stake(bundle, proposal),
         )
         decision = decide(request, bundle, facts, self.clock.now())
         if isinstance(decision, Escalate):

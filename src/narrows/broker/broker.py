@@ -136,11 +136,12 @@ class Broker:
         while (reply := await self.intents.reply(intent)) is None:
             entry = await self.intents.find(intent.task, intent.key)
             if not entry or entry.intent != intent or entry.state not in ("pending", "running"):
-                break
+                return await self.intents.reply(intent)
             left = min(deadline - self.clock.steady(), entry.expires - self.clock.now())
-            if left <= 0 or await words.count(self.store, intent) != heard:
+            pending = entry.state == "pending"
+            if left <= 0 or (pending and await words.count(self.store, intent) != heard):
                 break
-            if await self.intents.changed(intent.id, min(left, 1)) and entry.state == "pending":
+            if await self.intents.changed(intent.id, min(left, 1)) and pending:
                 break
         return reply
 
@@ -148,11 +149,15 @@ class Broker:
         bundle = await self.bundles.version(outcome.proposal.task.tenant, outcome.proposal.bundle)
         return await self._settlement.settle(bundle, outcome)
 
-    async def delivered(self, intent: Intent, *, joined: bool) -> None:
-        await self.intents.forget(intent, "answered" if joined else "running")
+    async def delivered(self, intent: Intent) -> None:
+        await self.intents.delivered(intent)
 
-    async def held(self, task: Task) -> frozenset[str]:
-        return await self.labels.held(task)
+    async def at_stake(self, proposal: Proposal) -> frozenset[str]:
+        statement = await self._statements.recent(proposal.task.tenant)
+        return await self.labels.at_stake(statement.bundle, proposal)
+
+    async def root(self, task: Task) -> Task:
+        return (await self.tasks.get(task.tenant, task.root)).task
 
     async def secret(self, tenant: str, name: str) -> str:
         return await self.secrets.get(tenant, name)
@@ -162,6 +167,7 @@ class Broker:
         await self.revocations.shed(now := self.clock.now())
         await self.store.one("DELETE FROM redeemed WHERE expires < $1", now - _DAY)
         await self.credentials.tidy()
+        await self.intents.tidy()
         for child in await self.tasks.expired():
             await self.end(child.tenant, child.id)
 

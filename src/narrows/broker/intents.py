@@ -25,11 +25,13 @@ State = Literal[
     "rejected",  # by a person; it stays so until it expires
     "running",
     "answered",  # the reply is kept for a caller who has not had it
+    "delivered",  # one caller has had it; others that were already waiting still can
     "unknown",  # it may have happened, so sending it again takes an approval
 ]
 
 _COLUMNS = "task, key, id, state, expires, repeat, pending"
 _KEEP_REPLY = 86_400
+_LINGER = 10
 
 
 class Pending(Struct, frozen=True, kw_only=True):
@@ -138,6 +140,11 @@ class Intents:
                 self._clock.now() + _KEEP_REPLY,
             )
 
+    async def delivered(self, intent: Intent) -> None:
+        change = "state = 'delivered', repeat = 0, expires = $5"
+        if not await self.forget(intent, "running"):
+            await self._move(self._store, intent, "answered", change, self._clock.now() + _LINGER)
+
     async def lose(self, intent: Intent) -> None:
         await self._move(self._store, intent, "running", "state = 'unknown', repeat = 1")
 
@@ -150,13 +157,15 @@ class Intents:
         await self.lose(intent)
         self.wake(intent.id)
 
-    async def forget(self, intent: Intent, state: State) -> None:
-        await self._store.one(
-            "DELETE FROM intents WHERE task = $1 AND key = $2 AND id = $3 AND state = $4",
+    async def forget(self, intent: Intent, state: State) -> bool:
+        found = await self._store.one(
+            "DELETE FROM intents WHERE task = $1 AND key = $2 AND id = $3 AND state = $4"
+            " RETURNING id",
             *msgspec.structs.astuple(intent),
             state,
         )
         self.wake(intent.id)
+        return found is not None
 
     async def reply(self, intent: Intent) -> Reply | None:
         row = await self._store.one(
@@ -180,6 +189,21 @@ class Intents:
         """For a kernel that is alone on its store: what was running when it died is unknown."""
         await self._store.one(
             "UPDATE intents SET state = 'unknown', repeat = 1 WHERE state = 'running'"
+        )
+
+    async def tidy(self) -> None:
+        """Arguments and replies are kept no longer than they can be used."""
+        now = self._clock.now()
+        await self._store.one(
+            "UPDATE intents SET state = 'unknown', repeat = 1, pending = NULL, reply = NULL"
+            " WHERE state != 'unknown' AND expires < $1"
+            " AND (repeat = 1 OR state IN ('running', 'answered'))",
+            now - _LINGER,
+        )
+        await self._store.one(
+            "DELETE FROM intents WHERE state != 'unknown' AND expires < $1"
+            " AND repeat = 0 AND state IN ('pending', 'rejected', 'delivered')",
+            now - _LINGER,
         )
 
     async def changed(self, id: str, seconds: float) -> bool:

@@ -48,8 +48,11 @@ class Settlement:
             await self._note_effect(tool, outcome)
 
         # I3: another task may have labelled the store while this one was reading it.
-        found = await self.labels.on(stores(bundle, tool.server)[0])
-        settled = Settled(gained=await self.labels.spread(task, found))
+        reads, writes = stores(bundle, tool.server)
+        found = await self.labels.on(reads)
+        settled = Settled(
+            gained=await self.labels.spread(task, found, () if tool.readonly else writes)
+        )
         if reply and tool.returns.inspected:
             settled = await self._read(bundle, outcome, reply, settled)
 

@@ -20,6 +20,11 @@ def add_serve(parser: ArgumentParser) -> None:
     add("--behind-proxy", action="store_true", help="a proxy in front of narrows ends TLS")
     add("--workload-socket", type=os.path.abspath, metavar="PATH",
         help="a Unix socket at which agents are attested by their user id")  # fmt: skip
+    add("--role", choices=["control", "broker", "gateway"], help="play one role of a fleet")
+    add("--peer", action="append", default=[], metavar="URL",
+        help="of a broker, for a gateway; of control, for a broker. Give each replica")  # fmt: skip
+    add("--peer-listen", type=_address, default="localhost:8421", metavar="HOST:PORT",
+        help="where control answers brokers, or a broker gateways (%(default)s)")  # fmt: skip
     add_json(parser)
     parser.set_defaults(run=_serve)
 
@@ -37,6 +42,11 @@ def listening(options: Namespace) -> dict[str, Any]:
 
 
 def _serve(options: Namespace) -> None:
+    if options.role:
+        from narrows.cli.role import serve_role
+
+        serve_role(options, listening(options))
+        return
     link = Link(options.config, "serve.serve", **listening(options))
 
     def stop(number: int, frame: object) -> None:

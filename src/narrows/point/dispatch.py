@@ -11,7 +11,7 @@ from narrows.contract.refusal import Refused
 from narrows.point import evidence
 from narrows.point.flights import Flight
 from narrows.point.watch import Watch
-from narrows.wire.roles import Broker, Outcome, Ruling, Settled, Status
+from narrows.wire.roles import Broker, Intent, Outcome, Ruling, Settled, Status
 from narrows.wire.upstream import Cleared, Forward, Reply, Unsent
 
 
@@ -25,6 +25,7 @@ class Dispatch(Struct, frozen=True):
     broker: Broker
     log: Log
     watch: Watch
+    unacknowledged: dict[str, asyncio.Task[None]] = {}  # by task
 
     async def carry_out(
         self, flight: Flight, ruling: Ruling, forward: Forward, gone: Callable[[], bool]
@@ -71,9 +72,14 @@ class Dispatch(Struct, frozen=True):
             raise broken
         if objection:
             raise _withheld(objection, record.id)
-        if ruling.intent:  # this runs once the adapter has written the reply
-            self.watch.spawn(self.broker.delivered(ruling.intent, joined=False))
+        if ruling.intent and outcome.deliverable:
+            self.acknowledge(ruling.intent)
         return settled.replaced or reply
+
+    def acknowledge(self, intent: Intent) -> None:
+        """Runs once the adapter has written the reply. A crash before then leaves it unknown."""
+        sent = self.unacknowledged[intent.task] = self.watch.spawn(self.broker.delivered(intent))
+        sent.add_done_callback(lambda _: self.unacknowledged.pop(intent.task, None))
 
     def _objection(self, flight: Flight) -> Refused | None:
         try:

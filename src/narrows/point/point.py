@@ -1,5 +1,6 @@
 """An enforcement point. Every call of every protocol takes the path in `Point.call`."""
 
+import asyncio
 import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping
@@ -88,6 +89,8 @@ class Point:
             tool = view.bundle.tools.get(action)
             await tenancy.charge(task, view, tool.meter if tool else "calls")
             paid = True
+            if last := self._dispatch.unacknowledged.get(task.id):
+                await asyncio.wait([last])  # or this call could pass for a repeat of that one
             while True:
                 # 2, 3. Check and prepare. After a wait, all of it is done afresh.
                 proposal = await self._prepare(view, task, action, arguments, reserve, errand)
@@ -201,11 +204,15 @@ class Point:
             tenant = proposal.task.tenant
             link = await self.approval_link(tenant, ruling.intent.id) if self.approval_link else ""
             raise evidence.escalated(proposal, ruling, decision.unmet, link).recorded(id)
-        if ruling.joined:
-            patience = flight.server.timeout_seconds
-        reply = await self.broker.wait(ruling.intent, ruling.heard, patience)
-        if reply:
-            self._watch.spawn(self.broker.delivered(ruling.intent, joined=True))
+        if not ruling.joined:
+            return await self.broker.wait(ruling.intent, ruling.heard, patience)
+        # A repeat never becomes a second send, whatever becomes of the call that it joined.
+        if (
+            reply := await self.broker.wait(ruling.intent, 0, flight.server.timeout_seconds)
+        ) is None:
+            reason = "The same call was already under way, and its reply is not to be had."
+            raise Refused("request.joined", reason, "Check whether it took effect.", id=id)
+        self._dispatch.acknowledge(ruling.intent)
         return reply
 
     async def _mend(self, flight: Flight, broken: Broken) -> Refused:

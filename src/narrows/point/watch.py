@@ -55,10 +55,11 @@ class Watch:
                 except Refused as refusal:
                     flight.cut(refusal)
 
-    def spawn(self, work: Coroutine[None, None, None]) -> None:
+    def spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.get_running_loop().create_task(work)
         self._background.add(task)
         task.add_done_callback(self._done)
+        return task
 
     def _done(self, task: asyncio.Task[None]) -> None:
         self._background.discard(task)
@@ -85,7 +86,7 @@ class Watch:
         """It may rest on approvals, which cover what it needed when it began and no more."""
         proposal, now = flight.proposal, self._clock.now()
         view = await self.tenancy(proposal.task.tenant).view(proposal.task)
-        decision = view.rule(proposal, await self._broker.held(proposal.task), now).decision
+        decision = view.rule(proposal, await self._broker.at_stake(proposal), now).decision
         if isinstance(decision, Allow):
             return
         if (

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from narrows.contract.refusal import Refused
+
 LOCK = "kernel.lock"  # held for as long as the kernel lives
 SOCKET = "kernel.sock"
 SANDBOX_SOCKET = f"/run/narrows/{SOCKET}"  # inside `narrows run`, bound to its task
@@ -13,6 +15,14 @@ SANDBOX_SOCKET = f"/run/narrows/{SOCKET}"  # inside `narrows run`, bound to its 
 def home() -> str:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return os.path.realpath(os.environ.get("NARROWS_HOME") or os.path.join(state, "narrows"))
+
+
+def private_home() -> str:
+    os.makedirs(folder := home(), mode=0o700, exist_ok=True)
+    if os.stat(folder).st_uid != os.getuid():
+        raise Refused("home.foreign", f"{folder} belongs to another user.", "Set NARROWS_HOME.")
+    os.chmod(folder, 0o700)
+    return folder
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 from narrows import __version__
 from narrows.contract.refusal import Refused
-from narrows.wire.home import SANDBOX_SOCKET, SOCKET, home, short_address
+from narrows.wire.home import SANDBOX_SOCKET, SOCKET, home, private_home, short_address
 
 CONFIG = "narrows.toml"
 
@@ -43,6 +43,7 @@ class Link:
             "version": __version__,
             "operation": operation,
             "folder": os.path.dirname(find_config(config)),
+            "tenant": os.environ.get("NARROWS_TENANT", ""),
             "arguments": arguments,
         }
         line = json.dumps(asking).encode() + b"\n"
@@ -95,11 +96,7 @@ def _start() -> socket.socket:
     import fcntl
     import subprocess
 
-    folder = home()
-    os.makedirs(folder, mode=0o700, exist_ok=True)
-    if os.stat(folder).st_uid != os.getuid():
-        raise Refused("home.foreign", f"{folder} belongs to another user.", "Set NARROWS_HOME.")
-    os.chmod(folder, 0o700)
+    folder = private_home()
     with open(os.path.join(folder, "kernel.log"), "ab") as log:
         fcntl.flock(starter := os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)  # one starts it
         try:

@@ -4,6 +4,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from narrows.contract.bundle import Bundle
 from narrows.contract.canonical import Json, Object
 from narrows.contract.decide import Decision
 from narrows.contract.identity import Audience, Presented, Terms
@@ -101,6 +102,14 @@ class Control(Protocol):
     async def keys(self, tenant: str) -> list[Object]: ...
 
 
+class Office(Control, Protocol):
+    """What a broker's operator asks of control."""
+
+    async def publish(self, bundle: Bundle, *, above: int = 0) -> int: ...
+
+    async def tenants(self) -> list[str]: ...
+
+
 class Broker(LeaseIssuer, Protocol):
     async def news(self, tenant: str, epoch: int, seconds: float) -> int:
         """The tenant's epoch, as soon as it is not `epoch`, or after `seconds`."""
@@ -128,9 +137,12 @@ class Broker(LeaseIssuer, Protocol):
 
     async def settle(self, outcome: Outcome) -> Settled: ...
 
-    async def delivered(self, intent: Intent, *, joined: bool) -> None:
+    async def delivered(self, intent: Intent) -> None:
         """The caller has the reply, so the same call is from now on a new one."""
 
-    async def held(self, task: Task) -> frozenset[str]: ...
+    async def at_stake(self, proposal: Proposal) -> frozenset[str]:
+        """The classes that this call could carry."""
+
+    async def root(self, task: Task) -> Task: ...
 
     async def secret(self, tenant: str, name: str) -> str: ...

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast, get_type_hints
 import msgspec
 
 from narrows.contract.refusal import Refused
+from narrows.wire.roles import Unreachable
 
 T = TypeVar("T")
 Send = Callable[[str, bytes], Awaitable[bytes]]  # a method's name and its arguments
@@ -36,7 +37,9 @@ def client(protocol: Callable[..., T], send: Send) -> T:
             await send(name, msgspec.json.encode(bound.arguments)), type=_Answer
         )
         if answer.refused:
-            raise Refused(*answer.refused)
+            raise (Unreachable if answer.refused[0].endswith("_unreachable") else Refused)(
+                *answer.refused
+            )
         return method.result.decode(answer.result)
 
     stubs = {name: partial(call, name, method) for name, method in _methods(protocol).items()}

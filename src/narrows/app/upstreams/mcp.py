@@ -24,7 +24,7 @@ def gateway(kernel: Kernel) -> Gateway:
         return {
             name: value
             if isinstance(value, str)
-            else value.prefix + await kernel.broker.secret(bundle.tenant, value.secret)
+            else value.prefix + await kernel.point.broker.secret(bundle.tenant, value.secret)
             for name, value in bundle.servers[server].headers.items()
         }
 

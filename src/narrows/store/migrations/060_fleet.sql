@@ -26,3 +26,6 @@ CREATE TABLE certificates (
     role TEXT PRIMARY KEY,
     sealed TEXT NOT NULL
 )
+;
+
+CREATE INDEX intents_by_expiry ON intents (expires) WHERE state != 'unknown'
