@@ -29,6 +29,7 @@ async def test_the_user_is_dana_in_a_browser(project, answers, released):
             await heading(page, "Approvals")
             for answer in answers:
                 await page.goto(await link())
+                await heading(page, "pay.")  # the link leads on to this page
                 async with page.expect_navigation():
                     await press(page, re.compile(f"^{answer}"))
             told = (await demo.stdout.read()).decode()
