@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from narrows.audit.record import GENESIS, REFUSED, Checkpoint, Record, chained
+from narrows.contract.refusal import Refused
 from narrows.contract.signed import key_set, verify
 from narrows.store.database import Queries, Store
 from narrows.store.keyring import Keyring

@@ -8,6 +8,8 @@ class Refused(Exception):
 
     outcome: ClassVar[Literal["deny", "escalate"]] = "deny"
 
+    pending = ""  # of an escalation: the request that a person can approve
+
     def __init__(self, code: str, reason: str, remedy: str = "", *, id: str = "") -> None:
         super().__init__(f"{reason} {remedy}".strip())
         self.code, self.reason, self.remedy = code, reason, remedy
@@ -15,7 +17,9 @@ class Refused(Exception):
 
     def recorded(self, id: str) -> Self:
         """A copy, since one refusal can end many calls, each with a record of its own."""
-        return type(self)(self.code, self.reason, self.remedy, id=id)
+        copy = type(self)(self.code, self.reason, self.remedy, id=id)
+        copy.pending = self.pending
+        return copy
 
     def decision(self) -> dict[str, str]:
         """What every protocol tells a program about this refusal."""

@@ -111,7 +111,9 @@ def escalated(proposal: Proposal, ruling: Ruling, needs: tuple[Need, ...], link:
             f"Nobody who could approve it (request {id}) is enrolled. The operator can run"
             " `narrows enrol`, or widen the grant: see `narrows log --suggest`."
         )
-    return Escalated(_code(needs), f"{proposal.action} is pending: {'; '.join(wants)}.", remedy)
+    refusal = Escalated(_code(needs), f"{proposal.action} is pending: {'; '.join(wants)}.", remedy)
+    refusal.pending = id
+    return refusal
 
 
 def describe(need: Need, *, values: bool = True) -> str:

@@ -56,7 +56,7 @@ class Peer:
         if not (
             found := re.fullmatch(rf"{INVITATION}\.([0-9a-f]{{64}})\.(\S+)", invitation.strip())
         ):
-            remedy = f"Set NARROWS_INVITATION to what `narrows component invite` prints at the {self._role}."
+            remedy = f"Run `narrows component invite` at the {self._role}; set NARROWS_INVITATION."
             raise Refused("fleet.invitation", "This component has not been admitted.", remedy)
         self.membership = Membership(found[1], "", found[2])
         id, credential = msgspec.json.decode(await self.send("join", b"{}"))

@@ -2,17 +2,12 @@
 
 from narrows.adapters.mcp.catalog import listed_names
 from narrows.app.door import Visit, operation
+from narrows.app.rehearsal import rehearse
 from narrows.broker.tasks import named
 from narrows.contract.bundle import OPERATOR
 from narrows.contract.canonical import Object, parse
-from narrows.contract.decide import not_granted
-from narrows.contract.lease import Health
-from narrows.contract.prepare import prepare
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
-from narrows.point import evidence
-from narrows.wire.places import place_of
-from narrows.wire.roles import Proposal, Ruling
 
 
 @operation
@@ -45,27 +40,6 @@ async def call(
         for n, a in zip(listed, map(".".join, listed.values()), strict=True)
     }
     action = tool if tool in bundle.tools else actions.get(tool, tool)
-    try:
-        if task_id:
-            await broker.tasks.require_live(task, authority)
-        if action not in authority.grant.permits:
-            raise not_granted(action)
-        manifest = bundle.tools[action]
-        bundle.check_schema(action, given)
-        proposal = Proposal(
-            task=task,
-            bundle=bundle.version,
-            health=Health.HEALTHY,
-            action=action,
-            call=prepare(manifest, given, place_of(bundle.servers[manifest.server], bundle.folder)),
-            reservation="",
-        )
-        if any(argument.lookup for argument in manifest.arguments.values()):
-            reason = f"{action} has an implicit target, which only a real call looks up."
-            raise Refused("check.lookup", reason)
-        request, _, decision, _ = await broker.authorizer.consider(bundle, proposal, authority)
-        record = evidence.decided(proposal, Ruling(decision=decision, hash=request.hash), manifest)
-    except Refused as refusal:
-        record = evidence.refused(task, action, refusal)
+    record = await rehearse(broker, bundle, task, authority, action, given)
     shown = ("outcome", "action", "risk", "code", "reason", "targets", "needs")
     return {name: getattr(record, name) for name in shown}

@@ -1,0 +1,47 @@
+"""A dry run: the same preparation and the same decision, with no charge, record or effect."""
+
+from narrows.audit.record import Record
+from narrows.broker.broker import Broker
+from narrows.contract.canonical import Object
+from narrows.contract.decide import not_granted
+from narrows.contract.lease import Health
+from narrows.contract.prepare import prepare
+from narrows.contract.refusal import Refused
+from narrows.contract.task import Authority, Task
+from narrows.contract.trusted import TrustedBundle
+from narrows.point import evidence
+from narrows.wire.places import place_of
+from narrows.wire.roles import Proposal, Ruling
+
+
+async def rehearse(
+    broker: Broker,
+    bundle: TrustedBundle,
+    task: Task,
+    authority: Authority,
+    action: str,
+    given: Object,
+) -> Record:
+    """The record that the call would leave. A task with no id is one that has not started."""
+    try:
+        if task.id:
+            await broker.tasks.require_live(task, authority)
+        if action not in authority.grant.permits:
+            raise not_granted(action)
+        tool = bundle.tools[action]
+        bundle.check_schema(action, given)
+        proposal = Proposal(
+            task=task,
+            bundle=bundle.version,
+            health=Health.HEALTHY,
+            action=action,
+            call=prepare(tool, given, place_of(bundle.servers[tool.server], bundle.folder)),
+            reservation="",
+        )
+        if any(argument.lookup for argument in tool.arguments.values()):
+            reason = f"{action} has an implicit target, which only a real call looks up."
+            raise Refused("check.lookup", reason)
+        request, _, decision, _ = await broker.authorizer.consider(bundle, proposal, authority)
+        return evidence.decided(proposal, Ruling(decision=decision, hash=request.hash), tool)
+    except Refused as refusal:
+        return evidence.refused(task, action, refusal)
