@@ -21,7 +21,7 @@ from narrows.resource.line import API, CREDENTIAL
 from narrows.resource.routes import answer, bearer
 
 
-class _Resource(Struct, frozen=True):
+class Resource(Struct, frozen=True):
     tenant: str
     audience: str
 
@@ -62,10 +62,10 @@ async def dismiss(kernel: Kernel, tenant: str, audience: str) -> int:
 
 
 def mounted(kernel: Kernel) -> Web:
-    def route(name: str, serve: Callable[[Kernel, _Resource, _Asked], Awaitable[Object]]) -> Route:
+    def route(name: str, serve: Callable[[Kernel, Resource, _Asked], Awaitable[Object]]) -> Route:
         async def endpoint(request: Request) -> JSONResponse:
             try:
-                resource = await _authenticate(kernel, request)
+                resource = await authenticate(kernel, request)
                 return JSONResponse(await serve(kernel, resource, await _read(request)))
             except Refused as refusal:
                 said = {"code": refusal.code, "reason": refusal.reason, "remedy": refusal.remedy}
@@ -78,7 +78,7 @@ def mounted(kernel: Kernel) -> Web:
     return web
 
 
-async def _authenticate(kernel: Kernel, request: Request) -> _Resource:
+async def authenticate(kernel: Kernel, request: Request) -> Resource:
     credential = bearer(request.headers.get("authorization")) or ""
     row = await kernel.store.one(
         "SELECT tenant, audience FROM resources WHERE hash = $1", digest("resource", credential)
@@ -86,7 +86,7 @@ async def _authenticate(kernel: Kernel, request: Request) -> _Resource:
     if row is None:
         reason = "The kernel does not know this resource's credential."
         raise Refused("credential.invalid", reason, "Get one with `narrows resource add SERVER`.")
-    return _Resource(*row)
+    return Resource(*row)
 
 
 async def _read(request: Request) -> _Asked:
@@ -96,17 +96,17 @@ async def _read(request: Request) -> _Asked:
         raise Refused("request.malformed", f"The body is not valid: {error}.") from None
 
 
-async def _lease(kernel: Kernel, resource: _Resource, asked: _Asked) -> Object:
+async def _lease(kernel: Kernel, resource: Resource, asked: _Asked) -> Object:
     return {"lease": await kernel.broker.lease(resource.tenant, asked.nonce)}
 
 
-async def _keys(kernel: Kernel, resource: _Resource, asked: _Asked) -> Object:
+async def _keys(kernel: Kernel, resource: Resource, asked: _Asked) -> Object:
     bundle = await kernel.bundles.current(resource.tenant)
     verifiers = {name: verifier.key for name, verifier in bundle.verifiers.items()}
     return {"keys": await kernel.broker.keys(resource.tenant), "verifiers": verifiers}
 
 
-async def _redeem(kernel: Kernel, resource: _Resource, asked: _Asked) -> Object:
+async def _redeem(kernel: Kernel, resource: Resource, asked: _Asked) -> Object:
     keys = key_set(await kernel.broker.keys(resource.tenant))
     if verify(asked.artifact, "at+jwt", keys, Artifact)[0].aud != resource.audience:
         raise Refused("artifact.audience", "This credential is for another resource.")
