@@ -20,11 +20,11 @@ def wire(kernel: "Kernel") -> None:
     """Call it once the loop runs."""
     broker, asked = kernel.broker, kernel.part(verifiers)
 
-    async def issuer() -> str:
+    async def issuer(tenant: str) -> str:
         """A resource asks the kernel about an artifact, so it listens before it signs one."""
         from narrows.app.resource_api import issuer
 
-        return await issuer(kernel)
+        return await issuer(kernel, tenant)
 
     async def asking() -> bool:
         return bool(asked.asking)

@@ -30,7 +30,7 @@ from narrows.wire.peer import Callers, Peer
 
 Role = Literal["control", "broker", "gateway"]
 
-_ROUTES = {"broker": "narrows.app.identity", "gateway": "narrows.app.gateways"}
+_ROUTES = {"broker": ("identity", "resource_api"), "gateway": ("gateways",)}
 _DRAIN_SECONDS = 2
 
 
@@ -65,18 +65,19 @@ async def play(home: Path, post: Post, tell: Callable[[Object], None]) -> None:
                 }
             )
         if post.role != "control" and await _applied(kernel, post.tenant, leave):
-            parts = [import_module(_ROUTES[post.role]).routes, lambda served: health]
+            parts = [import_module(f"narrows.app.{name}").routes for name in _ROUTES[post.role]]
+            parts.append(lambda served: health)
             served = await stack.enter_async_context(
                 serving(kernel, post.tenant, post.listening, parts)
             )
-            tell({"role": post.role, "url": served.web.url})
+            tell({"role": post.role, "url": served.web.url, "port": served.web.port})
         await leave.wait()
 
 
 async def _kernel(home: Path, post: Post, stack: AsyncExitStack) -> Kernel:
     clock = Clock()
     if post.role == "control":
-        return Kernel(home, clock, seal=_seal(), role=post.role, store=await _postgres())
+        return Kernel(home, clock, role=post.role, **await _stored())
     peer = Peer("control" if post.role == "broker" else "broker", post.peers, clock)
     stack.push_async_callback(peer.close)
     await peer.join(home / "membership.json", os.environ.get("NARROWS_INVITATION", ""))
@@ -86,7 +87,7 @@ async def _kernel(home: Path, post: Post, stack: AsyncExitStack) -> Kernel:
 
     own = partial(Kernel, home, clock, role=post.role, name=peer.membership.id)
     if post.role == "broker":
-        return own(seal=_seal(), store=await _postgres(), control=reach(roles.Office, "control"))
+        return own(control=reach(roles.Office, "control"), **await _stored())
     broker = reach(roles.Broker, "broker")
     broker.identify = Callers(broker, clock).identify
     return own(control=reach(roles.Control, "control"), broker=broker)
@@ -124,10 +125,13 @@ async def _health(kernel: Kernel, post: Post, name: str, request: Request) -> Re
     return Response()
 
 
-async def _postgres() -> Any:
+async def _stored() -> Object:
+    url = _setting("NARROWS_DATABASE", 'a PostgreSQL URL, or to "sqlite" for a lone replica')
+    if url == "sqlite":
+        return {}
     from narrows.store.postgres import Postgres
 
-    return await Postgres.open(_setting("NARROWS_DATABASE", "the URL of its PostgreSQL database"))
+    return {"seal": _seal(), "store": await Postgres.open(url)}
 
 
 def _seal() -> Fernet:

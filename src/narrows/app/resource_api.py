@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
@@ -20,6 +21,9 @@ from narrows.resource.guard import MAX_ARTIFACT
 from narrows.resource.line import API, CREDENTIAL
 from narrows.resource.routes import answer, bearer
 
+if TYPE_CHECKING:
+    from narrows.app.serve import Served
+
 
 class Resource(Struct, frozen=True):
     tenant: str
@@ -29,11 +33,28 @@ class Resource(Struct, frozen=True):
 class _Asked(Struct, frozen=True):
     nonce: str = ""
     artifact: str = ""
+    epoch: int = 0
+    seconds: float = 0
 
 
-async def issuer(kernel: Kernel) -> str:
-    """The kernel's URL, once it answers resources there."""
+async def issuer(kernel: Kernel, tenant: str) -> str:
+    """Where this tenant's resources are answered: at `serve --url`, or else on this machine."""
+    if web := kernel.part(_public).get(tenant):
+        return web.url
+    if kernel.role:
+        raise Refused("serve.none", "This broker does not serve that tenant's resources.")
     return await kernel.part(mounted).start()
+
+
+def routes(served: "Served") -> list[Route]:
+    if served.listening.url or served.kernel.role:
+        served.kernel.part(_public)[served.tenant] = served.web
+        served.closing.callback(served.kernel.part(_public).pop, served.tenant)
+    return _routes(served.kernel)
+
+
+def _public(kernel: Kernel) -> dict[str, Web]:
+    return {}
 
 
 async def enrol(kernel: Kernel, tenant: str, audience: str) -> str:
@@ -62,6 +83,12 @@ async def dismiss(kernel: Kernel, tenant: str, audience: str) -> int:
 
 
 def mounted(kernel: Kernel) -> Web:
+    web = kernel.part(Web)
+    web.mount(*_routes(kernel))
+    return web
+
+
+def _routes(kernel: Kernel) -> list[Route]:
     def route(name: str, serve: Callable[[Kernel, Resource, _Asked], Awaitable[Object]]) -> Route:
         async def endpoint(request: Request) -> JSONResponse:
             try:
@@ -73,9 +100,8 @@ def mounted(kernel: Kernel) -> Web:
 
         return Route(f"{API}/{name}", endpoint, methods=["POST"])
 
-    web = kernel.part(Web)
-    web.mount(route("lease", _lease), route("keys", _keys), route("redeem", _redeem))
-    return web
+    served = {"lease": _lease, "news": _news, "keys": _keys, "redeem": _redeem}
+    return [route(name, serve) for name, serve in served.items()]
 
 
 async def authenticate(kernel: Kernel, request: Request) -> Resource:
@@ -100,8 +126,12 @@ async def _lease(kernel: Kernel, resource: Resource, asked: _Asked) -> Object:
     return {"lease": await kernel.broker.lease(resource.tenant, asked.nonce)}
 
 
+async def _news(kernel: Kernel, resource: Resource, asked: _Asked) -> Object:
+    return {"epoch": await kernel.broker.news(resource.tenant, asked.epoch, asked.seconds)}
+
+
 async def _keys(kernel: Kernel, resource: Resource, asked: _Asked) -> Object:
-    bundle = await kernel.bundles.current(resource.tenant)
+    bundle = await kernel.broker.bundles.current(resource.tenant)
     verifiers = {name: verifier.key for name, verifier in bundle.verifiers.items()}
     return {"keys": await kernel.broker.keys(resource.tenant), "verifiers": verifiers}
 
@@ -110,6 +140,6 @@ async def _redeem(kernel: Kernel, resource: Resource, asked: _Asked) -> Object:
     keys = key_set(await kernel.broker.keys(resource.tenant))
     if verify(asked.artifact, "at+jwt", keys, Artifact)[0].aud != resource.audience:
         raise Refused("artifact.audience", "This credential is for another resource.")
-    bundle = await kernel.bundles.current(resource.tenant)
+    bundle = await kernel.broker.bundles.current(resource.tenant)
     await kernel.broker.artifacts.redeem(resource.tenant, asked.artifact, bundle.timing.skew)
     return {"redeemed": True}

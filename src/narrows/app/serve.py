@@ -20,7 +20,7 @@ from narrows.app.web import Web, loopback
 from narrows.contract.refusal import Refused
 
 # Each of these modules has `routes(served) -> list[BaseRoute]`.
-PARTS = ("narrows.app.identity", "narrows.app.gateways")
+PARTS = ("narrows.app.identity", "narrows.app.resource_api", "narrows.app.gateways")
 
 _DRAIN_SECONDS = 10  # for requests that are under way when it stops
 

@@ -35,6 +35,7 @@ class Web:
         self._starting, self._asked = asyncio.Lock(), -float("inf")
         self._server: uvicorn.Server | None = None
         self.url = ""  # the public origin, once it listens
+        self.port = 0
         self.hosts: set[str] = set()  # the `Host` headers that it answers
 
     def mount(self, *routes: BaseRoute) -> None:
@@ -76,6 +77,7 @@ class Web:
         self, sockets: list[socket.socket], public_url: str, options: dict[str, Any]
     ) -> None:
         address, port = sockets[0].getsockname()[:2]
+        self.port = port
         name = "localhost" if address == "127.0.0.1" else address
         config = uvicorn.Config(
             self,

@@ -19,7 +19,7 @@ class Artifacts:
     def __init__(self, store: Store, keyring: Keyring, revocations: Revocations, clock: Clock):
         self._store, self._keyring = store, keyring
         self._revocations, self._clock = revocations, clock
-        self.issuer: Callable[[], Awaitable[str]] | None = None  # gives the kernel's URL
+        self.issuer: Callable[[str], Awaitable[str]] | None = None  # a tenant's URL
 
     async def issue(
         self,
@@ -45,7 +45,7 @@ class Artifacts:
             attestations=attestations,
         )
         artifact = Artifact(
-            iss=await self.issuer() if self.issuer else "narrows",
+            iss=await self.issuer(request.tenant) if self.issuer else "narrows",
             aud=request.audience,
             sub=request.principal,
             client_id=request.actor,

@@ -96,7 +96,10 @@ class Authorizer:
         targets = list(call.targets)
         for n, target in enumerate(targets):
             if target.text in doubted and await self.store.one(
-                "SELECT 1 FROM created WHERE task = $1 AND target = $2", task, made(tool, target)
+                "SELECT 1 FROM created WHERE task = $1 AND target IN ($2, $3)",
+                task,
+                made(tool, target),
+                made(tool, target, f"{tool.name}.{target.argument}"),
             ):
                 targets[n] = structs.replace(target, sources=target.sources | {CREATED})
         return structs.replace(

@@ -42,11 +42,12 @@ class Broker:
     def __init__(
         self, store: Store, seal: Fernet, bundles: Bundles, sources: Sources, log: Log, clock: Clock
     ) -> None:
-        self.store, self.bundles, self.log, self.clock = store, bundles, log, clock
+        self.store, self._versions, self.log, self.clock = store, bundles, log, clock
+        self.bundles = Statements(bundles, clock)
         self.keyring = Keyring(store, seal, "broker")
-        self._statements, self._news = Statements(bundles, clock), asyncio.Event()
+        self._news = asyncio.Event()
         self.svid_keys = Keyring(store, seal, "svid")
-        self.credentials = Credentials(store, bundles, clock)
+        self.credentials = Credentials(store, self.bundles, clock)
         self.secrets = Secrets(store, seal)
         self.revocations = revocations = Revocations(store)
         self.labels = labels = Labels(store)
@@ -63,7 +64,7 @@ class Broker:
             intents,
             self.artifacts,
             sources,
-            self._statements,
+            self.bundles,
         )
         self._settlement = Settlement(store, clock, tasks, labels, intents, self.handles)
         # I5: each is awaited with a tenant, or "*", whose lease has changed.
@@ -75,7 +76,7 @@ class Broker:
         return await self.keyring.public(tenant)
 
     async def lease(self, tenant: str, nonce: str) -> str:
-        now, statement = self.clock.steady(), await self._statements.recent(tenant)
+        now, statement = self.clock.steady(), await self.bundles.recent(tenant)
         lease = Lease(
             tenant=tenant,
             nonce=nonce,
@@ -112,7 +113,7 @@ class Broker:
         )
 
     async def authority(self, task: Task, at_least: int = 0) -> Authority:
-        statement = await self._statements.recent(task.tenant, at_least=at_least)
+        statement = await self.bundles.recent(task.tenant, at_least=at_least)
         return await self.tasks.authority(statement.bundle, task)
 
     async def charge(self, task: Task, meter: str, amount: int) -> float:
@@ -125,7 +126,7 @@ class Broker:
         return {handle: await self.handles.expand(task.id, handle) for handle in handles}
 
     async def authorize(self, proposal: Proposal) -> Ruling:
-        statement = await self._statements.recent(proposal.task.tenant, at_least=proposal.bundle)
+        statement = await self.bundles.recent(proposal.task.tenant, at_least=proposal.bundle)
         if statement.bundle.version != proposal.bundle:
             raise changed()
         return await self.authorizer.authorize(statement.bundle, proposal)
@@ -146,15 +147,15 @@ class Broker:
         return reply
 
     async def settle(self, outcome: Outcome) -> Settled:
-        bundle = await self.bundles.version(outcome.proposal.task.tenant, outcome.proposal.bundle)
+        bundle = await self._versions.version(outcome.proposal.task.tenant, outcome.proposal.bundle)
         return await self._settlement.settle(bundle, outcome)
 
     async def delivered(self, intent: Intent) -> None:
         await self.intents.delivered(intent)
 
     async def at_stake(self, proposal: Proposal) -> frozenset[str]:
-        statement = await self._statements.recent(proposal.task.tenant)
-        return await self.labels.at_stake(statement.bundle, proposal)
+        bundle = await self.bundles.current(proposal.task.tenant)
+        return await self.labels.at_stake(bundle, proposal)
 
     async def root(self, task: Task) -> Task:
         return (await self.tasks.get(task.tenant, task.root)).task
@@ -244,7 +245,7 @@ class Broker:
         await self.hear(tenant)
 
     async def hear(self, tenant: str) -> None:
-        self._statements.doubt(tenant)
+        self.bundles.doubt(tenant)
         woken, self._news = self._news, asyncio.Event()
         woken.set()
         for listener in self.on_change:

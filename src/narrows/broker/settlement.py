@@ -1,6 +1,7 @@
 """The broker's part after a call: budget, labels, postcondition, handles and the reply."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import msgspec
 from msgspec import structs
@@ -78,11 +79,11 @@ class Settlement:
                 if list(map(as_text, select(reply.data, name))) != list(expected):
                     return structs.replace(settled, broken=name)
             created = _created(tool, reply.data)
-        for target in created:
+        for target, use in product(created, tool.returns.usable_as or [""]):
             await self.store.one(
                 "INSERT INTO created VALUES ($1, $2) ON CONFLICT DO NOTHING",
                 task.id,
-                made(tool, target),
+                made(tool, target, use),
             )
         settled = structs.replace(settled, created=tuple(target.text for target in created))
         if not tool.returns.hidden or proposal.errand:
@@ -109,8 +110,8 @@ class Settlement:
         )
 
 
-def made(tool: Tool, target: Value) -> str:
-    return digest("created", [tool.server, target.kind, target.text])
+def made(tool: Tool, target: Value, use: str = "") -> str:
+    return digest("created", [tool.server, target.kind, target.text, use])
 
 
 def _created(tool: Tool, data: Json) -> list[Value]:

@@ -23,6 +23,9 @@ class Statements:
         self._bundles, self._clock = bundles, clock
         self._last: dict[str, Statement] = {}
 
+    async def current(self, tenant: str) -> TrustedBundle:
+        return (await self.recent(tenant)).bundle
+
     async def recent(self, tenant: str, *, at_least: int = 0) -> Statement:
         """If control cannot be reached, the last one stands, and leases age with it."""
         last = self._last.get(tenant)

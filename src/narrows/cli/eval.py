@@ -10,6 +10,7 @@ from narrows.cli.output import add_json
 EVALUATIONS = {
     "agentdojo": ("eval_calls", "Run AgentDojo with a model that obeys every attacker"),
     "replay": ("eval_calls", "Try a config on recorded tool calls, before you apply it"),
+    "revocation": ("eval_revocation", "Measure how long a revocation takes to land"),
 }
 
 

@@ -19,6 +19,7 @@ class Permit(Struct, frozen=True, omit_defaults=True):
     targets: dict[str, Constraint] = {}  # I3: a target that is left out is not endorsed
     limits: Limits = {}
     asks: bool = False
+    chosen: frozenset[str] = frozenset()  # I3: a parent limited these, so a value can be data
 
     def names(self, target: Value) -> bool:
         return constraint.admits(self.targets.get(target.argument, ()), target)
@@ -39,12 +40,13 @@ class Permit(Struct, frozen=True, omit_defaults=True):
             for name, named in self.targets.items()
             if name in other.targets
         }
-        return Permit(targets, _both(self.limits, other.limits), self.asks or other.asks)
+        limits = _both(self.limits, other.limits)
+        return Permit(targets, limits, self.asks or other.asks, self.chosen | other.chosen)
 
     def restrict(self, limits: Limits) -> "Permit":
         targets = {name: limits.get(name, ANYTHING) for name in self.targets}
         others = {name: limit for name, limit in limits.items() if name not in targets}
-        return self.intersect(Permit(targets, others))
+        return self.intersect(Permit(targets, others, chosen=frozenset(limits)))
 
 
 class Budget(Struct, frozen=True, kw_only=True):

@@ -58,6 +58,7 @@ class Returns(Stated, frozen=True):
     hidden: tuple[str, ...] = ()  # fields that the agent gets as handles
     creates: dict[str, Kind] = {}  # fields that name something that the call made
     expect: Object = {}  # the postcondition: a field, and a value, "$args.NAME" or "$hash"
+    usable_as: tuple[str, ...] = ()  # if any, the only "TOOL.ARGUMENT"s that a new id fits
 
     @property
     def inspected(self) -> bool:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 API = "/resource/v1"
 CREDENTIAL = "narrows_resource_"  # then the tenant, "_" and a secret
 _PATIENCE = 5  # seconds
+_POLL = 4
 
 
 class Line:
@@ -59,11 +60,17 @@ class Line:
         self.verifiers = {name: key_set([key]) for name, key in answer["verifiers"].items()}
         return list(answer["keys"])
 
+    async def news(self, tenant: str, epoch: int, seconds: float) -> int:
+        """Asks again for as long as there is none; the keeper says when that is enough."""
+        while (now := (await self._ask("news", epoch=epoch, seconds=_POLL))["epoch"]) == epoch:
+            pass
+        return int(now)
+
     async def redeem(self, artifact: str) -> None:
         if (await self._ask("redeem", artifact=artifact)).get("redeemed") is not True:
             raise Refused("kernel.broker_unreachable", "The kernel did not redeem the artifact.")
 
-    async def _ask(self, what: str, **body: str) -> Object:
+    async def _ask(self, what: str, **body: str | int) -> Object:
         import aiohttp
 
         url = f"{self._issuer}{API}/{what}"
@@ -89,7 +96,7 @@ class Line:
             runner.run(self._keep())
 
     async def _keep(self) -> None:
-        keeping = asyncio.create_task(self.keeper.keep())
+        keeping = asyncio.create_task(self.keeper.keep(news=self.news))
         await self._closed.wait()
         keeping.cancel()
         await self._session.close()

@@ -49,7 +49,7 @@ class Peer:
         self.membership = Membership("", "", "")
 
     async def join(self, file: Path, invitation: str) -> None:
-        """Uses the invitation on the first start, and waits for the peer if it is not up yet."""
+        """Uses the invitation on the first start."""
         if file.exists():
             self.membership = msgspec.json.decode(file.read_bytes(), type=Membership)
             return
@@ -69,13 +69,21 @@ class Peer:
         for url, until in sorted(self._shunned.items(), key=lambda each: each[1]):
             if self._clock.steady() < until:
                 break
+            if until:  # while one call finds out whether it is back, the others do not wait
+                self._shunned[url] = self._clock.steady() + _PATIENCE
             try:
-                return await self._post(url, method, body)
+                answer = await self._post(url, method, body)
             except (aiohttp.ClientError, TimeoutError, Unsent) as error:
                 cause = type(error).__name__
                 self._shunned[url] = self._clock.steady() + _SHUN_SECONDS
                 if not isinstance(error, _UNSENT):
                     break
+            except asyncio.CancelledError:
+                self._shunned[url] = until
+                raise
+            else:
+                self._shunned[url] = 0
+                return answer
         code = f"kernel.{self._role}_unreachable"
         raise Unreachable(code, f"The {self._role} cannot be reached: {cause}.", "Try again.")
 

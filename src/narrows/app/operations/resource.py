@@ -14,7 +14,7 @@ async def add(visit: Visit, server: str) -> dict[str, str]:
             f"The applied config has no server {server:.80} with an `audience`.",
             'Set `audience = "NAME"` for it, and run `narrows apply`.',
         )
-    issuer = await resource_api.issuer(visit.kernel)
+    issuer = await resource_api.issuer(visit.kernel, visit.tenant)
     credential = await resource_api.enrol(visit.kernel, visit.tenant, audience)
     return {"issuer": issuer, "audience": audience, "credential": credential}
 

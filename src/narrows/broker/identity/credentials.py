@@ -5,14 +5,14 @@ import secrets
 import msgspec
 
 from narrows.broker.identity.dpop import proven_key, require_key
-from narrows.broker.identity.registry import Principal, registered, require_issuable
+from narrows.broker.identity.registry import Principal, require_issuable
+from narrows.broker.statements import Statements
 from narrows.contract.canonical import digest
 from narrows.contract.identity import AUDIENCES, Audience, Presented, Terms
 from narrows.contract.lease import ended
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.store.database import Store
-from narrows.wire.bundles import Bundles
 from narrows.wire.clock import Clock
 
 LONGEST = 30 * 86_400  # a task's own minutes still bound every call
@@ -22,7 +22,7 @@ _TERMS = msgspec.json.Decoder(Terms)
 
 
 class Credentials:
-    def __init__(self, store: Store, bundles: Bundles, clock: Clock) -> None:
+    def __init__(self, store: Store, bundles: Statements, clock: Clock) -> None:
         self._store, self._bundles, self._clock = store, bundles, clock
 
     async def issue(
@@ -61,8 +61,7 @@ class Credentials:
         require_key(key, terms.key)
         return terms
 
-    async def terms(self, credential: str, tenant: str | None) -> Terms:
-        """Under the registry as it now is. This alone does not authenticate a request."""
+    async def stored(self, credential: str, tenant: str | None) -> Terms:
         row = await self._store.one(
             "SELECT terms, state FROM task_credentials JOIN tasks ON id = task_credentials.task"
             " WHERE hash = $1",
@@ -73,15 +72,17 @@ class Credentials:
             raise Refused("credential.invalid", "The credential is not one of this kernel's.")
         if self._clock.now() >= terms.expires:
             raise Refused("credential.expired", "The credential has expired.")
-        task = terms.task
         if row[1] == "ended":
-            raise ended(task.id)
+            raise ended(terms.task.id)
+        return terms
+
+    async def terms(self, credential: str, tenant: str | None) -> Terms:
+        """Under the registry as it now is. This alone does not authenticate a request."""
+        task = (terms := await self.stored(credential, tenant)).task
         bundle = await self._bundles.current(task.tenant)
         if terms.vetted:
-            first, *others = *task.delegators, task.agent
+            first = (*task.delegators, task.agent)[0]
             require_issuable(bundle, first, Principal(task.principal, task.roles), task.grants[0])
-            for name in others:
-                registered(bundle, name)
         agent = bundle.identity.agents.get(task.agent)
         return msgspec.structs.replace(terms, key=agent.key) if agent and agent.key else terms
 
