@@ -122,3 +122,14 @@ def test_reach_names_targets_totals_and_flows_and_leaves_out_what_asks():
         "pay.send (R2): amount is up to 5 USD; at most 50 USD in all",
         "finance can reach a@example.com",
     )
+
+
+def test_reach_names_what_a_server_can_send_from_its_folder_with_no_call():
+    text = """
+    servers.sync = { command = ["sync"], read = ["."], network = ["s.example"], tools.push = {} }
+    classes = { finance.may_reach.servers = ["sync"], health = {} }
+    grants.g.ask."sync.push" = {}
+    """
+    rows = report(_as_if_signed(bundle_from_text(text, folder="/p")), "g")
+    flows = [row["text"] for row in rows if row["kind"] == "flow"]
+    assert flows == ["finance can reach the server sync"]

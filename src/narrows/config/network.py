@@ -25,7 +25,7 @@ _ARGUMENTS = {"method": Argument(), "url": Argument("url"), "sends": Argument("c
 TOOLS = (
     Tool(server="network", name="request", risk="R1", meter="requests", arguments=_ARGUMENTS),
     # A server with a network is itself a destination, and so is the `url` of a call to one.
-    # Classes were judged there, so its own connections are not judged as a second destination.
+    # The task's classes were judged there. On its own connections, those of its mounts are.
     Tool(
         server="network",
         name="server",

@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from narrows.config.changes import Change, describe
 from narrows.contract.bundle import Bundle, Sandbox
-from narrows.contract.constraint import Constraint, intersect
-from narrows.contract.flow import leaves, stores
+from narrows.contract.constraint import Constraint, admits, intersect
+from narrows.contract.flow import OWN_CONNECTION, leaves, stores
 from narrows.contract.grant import Grant, Limits, Permit
-from narrows.contract.kinds import write_money
+from narrows.contract.kinds import Place, read, write_money
 from narrows.contract.manifest import Tool
 from narrows.contract.refusal import Refused
 from narrows.contract.trusted import TrustedBundle
@@ -35,6 +35,7 @@ class Exit(Struct, frozen=True):
     action: str
     argument: str = ""
     targets: Constraint = ()
+    server: str = ""  # if it is not the action's
 
 
 class Reach(Struct, frozen=True):
@@ -135,6 +136,11 @@ def _exits(bundle: Bundle, name: str, way: Way) -> Iterator[Exit]:
     tool, cleared = bundle.tools[way.action], bundle.classes.get(name)
     if cleared is None:
         return
+    if way.action == OWN_CONNECTION:  # it sends what it mounts with no call, approved or not
+        for server in sorted(cleared.servers & bundle.servers.keys()):
+            own = admits(way.permit.targets["server"], read("id", server, Place()))
+            if own and bundle.servers[server].outside and stores(bundle, server)[0]:
+                yield Exit(name, way.action, server=server)
     if bundle.servers[tool.server].outside:
         if tool.server not in cleared.servers:
             return  # only calls that the grant spells out in full go there
@@ -177,5 +183,5 @@ def _rule(rule: Limits) -> str:
 
 
 def _where(bundle: Bundle, each: Exit) -> str:
-    server = bundle.tools[each.action].server
+    server = each.server or bundle.tools[each.action].server
     return describe(each.targets) if each.argument else f"the server {server}"

@@ -86,6 +86,7 @@ class ReturnsTable(Table, frozen=True, rename={"classes": "class"}):
     classes: Name | list[Name] | None = None
     hidden: list[str] | None = None
     creates: dict[str, Kind] | None = None
+    usable_as: list[str] | None = None
     expect: dict[str, Any] | None = None
     trusted: list[str] | None = None
 

@@ -172,6 +172,7 @@ def _tool(loaded: Loaded, server: str, name: str, described: Described, definiti
             tuple(returns.hidden or ()),
             returns.creates or {},
             returns.expect or {},
+            tuple(returns.usable_as or ()),
         ),
         readonly=bool(table.readonly),
         route=table.route or "",

@@ -11,6 +11,7 @@ from narrows.contract.needs import Need
 from narrows.contract.prepare import Prepared
 
 UNKNOWN = "?"  # stands for any class that another task may leave in a store
+OWN_CONNECTION = "network.server"  # the action of a confined server's request to a host
 _NOWHERE = DataClass(owner="")
 
 
@@ -19,11 +20,15 @@ def uncleared(
 ) -> Iterator[Need]:
     if not classes:
         return
+    if action == OWN_CONNECTION:
+        yield from _from_mounts(classes, bundle, call)
+        return
     tool = bundle.tools[action]
-    to_server = bundle.servers[tool.server].outside and not _fixed(tool, permit, call, kept=True)
     outside = [t for t in call.targets if leaves(tool.arguments.get(t.argument, UNDECLARED))]
-    if outside and _fixed(tool, permit, call, kept=False):
-        outside = []
+    to_server = bundle.servers[tool.server].outside
+    if not stores(bundle, tool.server)[0]:  # a fixed argument can still name a file full of data
+        to_server = to_server and not _fixed(tool, permit, call, kept=True)
+        outside = [] if outside and _fixed(tool, permit, call, kept=False) else outside
     for name in classes:
         cleared = bundle.classes.get(name, _NOWHERE)
         if to_server and tool.server not in cleared.servers:
@@ -32,6 +37,13 @@ def uncleared(
             named = action in cleared.actions and permit.names(target)
             if not (named or admits(cleared.targets.get(target.kind, ()), target)):
                 yield Need("declassify", name, destination(target))
+
+
+def within_reach(bundle: Bundle, action: str, call: Prepared) -> tuple[str, ...]:
+    """The stores from which the server behind this call can take data to send."""
+    if action == OWN_CONNECTION:
+        return stores(bundle, call.arguments["server"])[0]
+    return stores(bundle, bundle.tools[action].server)[0]
 
 
 def stores(bundle: Bundle, name: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -53,9 +65,28 @@ def destination(target: Value) -> str:
     return f"url:{scheme}://{host}{port and ':'}{port}"
 
 
+def _from_mounts(classes: frozenset[str], bundle: Bundle, call: Prepared) -> Iterator[Need]:
+    """What a server is sent was judged on that call. What it mounts, it can read at any time."""
+    server, (url,) = call.arguments["server"], call.values("url")
+    for name in classes if stores(bundle, server)[0] else ():
+        cleared = bundle.classes.get(name, _NOWHERE)
+        if bundle.servers[server].outside:
+            if server not in cleared.servers:
+                yield Need("declassify", name, f"server:{server}")
+        elif not (  # it reaches only the origin of a call in hand
+            admits(cleared.targets.get("url", ()), url)
+            or any(
+                bundle.tools[action].server == server
+                for action in cleared.actions & {*bundle.tools}
+            )
+        ):
+            yield Need("declassify", name, destination(url))
+
+
 def _fixed(tool: Tool, permit: Permit, call: Prepared, *, kept: bool) -> bool:
     """The grant spells out all that is sent, so the model can put no data in it.
 
+    A plan does not count: a parent could spell out what it has read.
     With `kept`, that includes the arguments that go no further than the server.
     """
     for name in call.content | {target.argument for target in call.targets}:
@@ -66,6 +97,6 @@ def _fixed(tool: Tool, permit: Permit, call: Prepared, *, kept: bool) -> bool:
         spelled = tuple(option for option in options if option.exact)
         values = call.values(name)
         # A list of exact values could still spell out a message by its order and repeats.
-        if len(values) != 1 or not admits(spelled, values[0]):
+        if name in permit.chosen or len(values) != 1 or not admits(spelled, values[0]):
             return False
     return True

@@ -54,9 +54,15 @@ async def look_up(
 async def _values(run: Run, errand: Errand, arguments: Object | None) -> list[Json]:
     filled = errand.arguments if arguments is None else errand.filled(args=arguments)
     reply = await run(errand.action, filled, "fixed" if filled == errand.arguments else "free")
-    step = errand.field.partition(".")[0]
-    items = list(select(reply.data, ""))
-    # A result of another shape is not an empty list.
-    if reply.failed or (step and not all(isinstance(i, dict) and step in ("*", *i) for i in items)):
+    if reply.failed or reply.data is None or not _has(reply.data, errand.field):
         raise Refused("lookup.failed", f"The kernel's own call to {errand.action} failed.")
     return list(select(reply.data, errand.field))
+
+
+def _has(value: Json, field: str) -> bool:
+    """A result of another shape is not an empty list: a reader with no address still reads."""
+    step, _, rest = field.partition(".")
+    return not field or all(
+        isinstance(item, dict) and step in ("*", *item) and _has([*select(item, step)], rest)
+        for item in select(value, "")
+    )

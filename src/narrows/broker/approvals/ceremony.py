@@ -12,7 +12,7 @@ from narrows.contract.refusal import Refused
 from narrows.store.database import Store
 from narrows.wire.clock import Clock
 
-Purpose = Literal["approve", "for-task", "enrol", "sign-in"]
+Purpose = Literal["approve", "for-task", "enrol", "sign-in", "clear"]
 
 SECONDS = 120
 _MAX_OPEN = 1000  # for each person, and for all who have not signed in
