@@ -51,6 +51,17 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     time: float
 
 
+class Cut(Struct, frozen=True, kw_only=True):
+    """Retention has removed a chain's records up to this one. No checkpoint can stand in for it."""
+
+    format: Literal[1] = 1
+    tenant: str
+    chain: str
+    seq: int = 0
+    hash: str = GENESIS
+    whole: bool = True  # what was removed was as it had been written
+
+
 def chained(previous: str, body: bytes) -> str:
     return sha256(b"narrows/log/v1\0" + previous.encode() + body).hexdigest()
 

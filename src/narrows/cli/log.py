@@ -5,7 +5,8 @@ from itertools import groupby
 from typing import Any
 
 from narrows.cli.check import COLOURS
-from narrows.cli.output import add_json, emit, report, say, subcommand
+from narrows.cli.evidence import add_evidence
+from narrows.cli.output import add_json, emit, say
 from narrows.contract.visible import visible
 from narrows.wire.link import ask
 
@@ -18,8 +19,7 @@ def add_log(parser: ArgumentParser) -> None:
     parser.add_argument("--suggest", action="store_true", help="turn refusals into config lines")
     add_json(parser)
     parser.set_defaults(run=_log)
-    group = parser.add_subparsers(metavar="{verify}")
-    subcommand(group, "verify", "Check the log against its signed checkpoints", _verify)
+    add_evidence(parser.add_subparsers(metavar="{verify,export,evidence,queries}"))
 
 
 def add_explain(parser: ArgumentParser) -> None:
@@ -80,13 +80,6 @@ def _suggest(options: Namespace) -> None:
         say(f"\n[{name}]")
         for suggestion in group:
             say(f"{visible(suggestion['line'])}  # refused in {suggestion['refusals'][-1]}")
-
-
-def _verify(options: Namespace) -> None:
-    chains = ask(options.config, "log.verify")
-    records, signed = (sum(chain[name] for chain in chains) for name in ("records", "signed"))
-    sentence = f"The log is whole: {records} records, {signed} of them under a signed checkpoint."
-    report(options, {"ok": True, "records": records, "signed": signed}, sentence)
 
 
 def _headline(record: dict[str, Any]) -> str:

@@ -14,12 +14,31 @@ from narrows.contract.refusal import Refused
 T = TypeVar("T")
 KeySet: TypeAlias = Mapping[str, ECKey]  # public keys, by id
 Purpose = Literal[
+    "narrows-keys+jws",
     "narrows-bundle+jws",
+    "narrows-sealed-bundle+jws",
     "narrows-lease+jws",
     "narrows-checkpoint+jws",
+    "narrows-cut+jws",
+    "narrows-export+jws",
     "narrows-attestation+jws",
     "at+jwt",
+    "JWT",  # a JWT-SVID
 ]
+Line = Literal["root", "bundle", "broker", "svid", "log"]  # of keys, each after the last
+
+# All that the kernel's keys sign: by line, the purpose and the type of the payload.
+SIGNS: dict[Line, set[tuple[Purpose, str]]] = {
+    "root": {("narrows-keys+jws", "Published")},
+    "bundle": {("narrows-bundle+jws", "Bundle"), ("narrows-sealed-bundle+jws", "SealedBundle")},
+    "broker": {("narrows-lease+jws", "Lease"), ("at+jwt", "Artifact")},
+    "svid": {("JWT", "SvidClaims"), ("JWT", "dict")},
+    "log": {
+        ("narrows-checkpoint+jws", "Checkpoint"),
+        ("narrows-cut+jws", "Cut"),
+        ("narrows-export+jws", "Exported"),
+    },
+}
 
 _ES256 = jws.JWSRegistry(algorithms=["ES256"])
 _ES256.max_payload_length = MAX_BYTES
@@ -29,6 +48,9 @@ class Signer(Protocol):
     @property
     def id(self) -> str: ...
 
+    @property
+    def public(self) -> Object: ...
+
     def sign(self, purpose: Purpose, payload: object) -> str: ...
 
 
@@ -36,13 +58,24 @@ class LocalSigner:
     def __init__(self, key: ECKey) -> None:
         self._key = key
         self.id = key_id(key)
-        self.public: Object = {**key.as_dict(private=False), "kid": self.id, "alg": "ES256"}
+        self.public = public_jwk(key)
 
     def sign(self, purpose: Purpose, payload: object) -> str:
         header = {"alg": "ES256", "typ": purpose, "kid": self.id}
         return jws.serialize_compact(
             header, msgspec.json.encode(payload), self._key, registry=_ES256
         )
+
+
+def require_signable(line: Line, purpose: Purpose, payload: object) -> None:
+    """A key that signs whatever it is handed is as good as stolen."""
+    if not any((purpose, kind.__name__) in SIGNS[line] for kind in type(payload).__mro__):
+        reason = f"A {line} key signs no {type(payload).__name__} as {purpose}."
+        raise Refused("signature.unknown_payload", reason)
+
+
+def public_jwk(key: ECKey) -> Object:
+    return {**key.as_dict(private=False), "kid": key_id(key), "alg": "ES256"}
 
 
 def key_id(key: ECKey) -> str:
