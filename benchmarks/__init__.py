@@ -1,0 +1,1 @@
+"""narrows beside its peers. docs/performance.md has the method and the last results."""
