@@ -27,6 +27,7 @@ from narrows.wire import roles, rpc
 from narrows.wire.clock import Clock
 from narrows.wire.home import SOCKET
 from narrows.wire.peer import Callers, Peer
+from narrows.wire.steward import Steward
 
 Role = Literal["control", "broker", "gateway"]
 
@@ -90,14 +91,20 @@ async def _kernel(home: Path, post: Post, stack: AsyncExitStack) -> Kernel:
         return own(control=reach(roles.Office, "control"), **await _stored())
     broker = reach(roles.Broker, "broker")
     broker.identify = Callers(broker, clock).identify
-    return own(control=reach(roles.Control, "control"), broker=broker)
+    return own(
+        control=reach(roles.Control, "control"), broker=broker, steward=reach(Steward, "steward")
+    )
 
 
 def _offered(kernel: Kernel, role: Role) -> dict[str, tuple[Any, Any]]:
     """Who may ask what. A gateway reads bundles through its broker, and can publish none."""
     if role == "control":
         return {"control": (roles.Office, kernel.control)}
-    return {"broker": (roles.Broker, kernel.broker), "control": (roles.Control, kernel.control)}
+    return {
+        "broker": (roles.Broker, kernel.broker),
+        "steward": (Steward, kernel.steward),
+        "control": (roles.Control, kernel.control),
+    }
 
 
 async def _applied(kernel: Kernel, tenant: str, leave: asyncio.Event) -> bool:

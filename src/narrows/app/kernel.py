@@ -26,6 +26,7 @@ from narrows.wire import roles
 from narrows.wire.bundles import Bundles
 from narrows.wire.clock import Clock
 from narrows.wire.files import write_durably
+from narrows.wire.steward import Steward
 from narrows.wire.upstream import Upstream
 
 T = TypeVar("T")
@@ -49,6 +50,7 @@ class Kernel:
         name: str = "local",
         control: roles.Office | None = None,
         broker: roles.Broker | None = None,
+        steward: Steward | None = None,
     ) -> None:
         """With a `role`, the roles that are given as `control` and `broker` are elsewhere."""
         self.home, self.clock, self.role = home, clock or Clock(), role
@@ -70,7 +72,11 @@ class Kernel:
         self.closing = AsyncExitStack()  # parts add to it what has to be closed
         self.busy: list[Callable[[], Awaitable[bool]]] = []  # reasons not to exit when idle
         self._parts: dict[object, Any] = {}
-        self._stop_mark = home / "stopped"
+        self._stop_mark, self._steward = home / "stopped", steward
+
+    @property
+    def steward(self) -> Steward:
+        return self._steward or self.part(import_module("narrows.app.steward").Steward)
 
     @property
     def broker(self) -> Broker:

@@ -92,7 +92,9 @@ def _routes(kernel: Kernel) -> list[Route]:
     def route(name: str, serve: Callable[[Kernel, Resource, _Asked], Awaitable[Object]]) -> Route:
         async def endpoint(request: Request) -> JSONResponse:
             try:
-                resource = await authenticate(kernel, request)
+                resource = await resource_of(
+                    kernel, bearer(request.headers.get("authorization")) or ""
+                )
                 return JSONResponse(await serve(kernel, resource, await _read(request)))
             except Refused as refusal:
                 said = {"code": refusal.code, "reason": refusal.reason, "remedy": refusal.remedy}
@@ -104,8 +106,7 @@ def _routes(kernel: Kernel) -> list[Route]:
     return [route(name, serve) for name, serve in served.items()]
 
 
-async def authenticate(kernel: Kernel, request: Request) -> Resource:
-    credential = bearer(request.headers.get("authorization")) or ""
+async def resource_of(kernel: Kernel, credential: str) -> Resource:
     row = await kernel.store.one(
         "SELECT tenant, audience FROM resources WHERE hash = $1", digest("resource", credential)
     )

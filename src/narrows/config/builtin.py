@@ -56,6 +56,27 @@ _OWN = (
         {"value": {"description": "A handle."}},
         ["value"],
     ),
+    _own(
+        "delegate",
+        "Makes a child task that holds only the listed actions, and a part of this task's budget."
+        " It can only take away. The id that comes back is no credential: tell it to the program"
+        " that runs you, which can then run a step or a sub-agent as that child.",
+        {
+            "allow": {
+                "type": ["array", "object"],
+                "items": {"type": "string"},
+                "description": 'Actions, as ["mail.read"], or with limits on their arguments, as'
+                ' {"mail.send": {"to": ["a@example.com"]}}.',
+            },
+            "calls": {"type": "integer", "description": "By default, half of what is left."},
+            "tokens": {"type": "integer", "description": "Of the model."},
+            "spend": {"type": "string", "description": 'Such as "100 USD".'},
+            "minutes": {"type": "number"},
+            "concurrency": {"type": "integer"},
+            "delegate": {"type": "integer", "description": "How much further it may delegate."},
+        },
+        ["allow"],
+    ),
 )
 
 

@@ -104,6 +104,7 @@ class Server(Stated, frozen=True, kw_only=True):
     network: tuple[str, ...] = ()
     url: str = ""
     headers: dict[str, str | Secret] = {}
+    login: str = ""  # whose sign-in pinned it; if set, each call needs its own principal's
     audience: str = ""  # if set, it checks artifacts, and each call carries one
     grant: str = ""  # for a peer agent: the most that a caller's task may hand on to it
     timeout_seconds: float = 300

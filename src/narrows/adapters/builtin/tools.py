@@ -26,3 +26,9 @@ class OwnTools:
 async def reveal(cleared: Cleared) -> Json:
     """The point has expanded the handle, and the task has held its classes since it was made."""
     return cleared.arguments["value"]
+
+
+def require_in_sight(cleared: Cleared, *arguments: str) -> None:
+    """For arguments that a result or a refusal repeats, which would show what a handle hides."""
+    if hidden := cleared.expanded.intersection(arguments):
+        raise Unsent("request.invalid", f"`{min(hidden)}` holds a handle.", "Write it out.")

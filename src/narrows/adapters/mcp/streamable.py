@@ -6,11 +6,11 @@ An answer is plain JSON, unless the client is told or asked something before it.
 import asyncio
 import base64
 import secrets
-from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.requests import HTTPConnection
+from starlette.types import Receive, Scope, Send
 
 from narrows.adapters.mcp import jsonrpc
 from narrows.adapters.mcp.catalog import Catalog
@@ -18,6 +18,7 @@ from narrows.adapters.mcp.gateway import Gateway
 from narrows.adapters.mcp.jsonrpc import Json, RpcError
 from narrows.adapters.mcp.remote import header_value, mirrored_arguments
 from narrows.adapters.mcp.revisions import CAPABILITIES, HANDSHAKES, REVISION, STATELESS
+from narrows.adapters.oauth.gate import Gate
 from narrows.contract import canonical
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
@@ -146,15 +147,8 @@ class _Client:
 
 
 class Streamable:
-    def __init__(
-        self,
-        point: Point,
-        gateway: Gateway,
-        authenticate: Callable[[Scope], Awaitable[Task]],
-        turn_away: Callable[[Scope, Refused], ASGIApp],
-    ) -> None:
-        self._point, self._gateway = point, gateway
-        self._authenticate, self._turn_away = authenticate, turn_away
+    def __init__(self, point: Point, gateway: Gateway, gate: Gate) -> None:
+        self._point, self._gateway, self._gate = point, gateway, gate
         # By task, then by session id, so that an id is worth nothing without the task's credential.
         # The id b"" is the task's stateless client, which also keeps its servers running.
         self._clients: dict[str, dict[bytes, _Client]] = {}
@@ -164,12 +158,15 @@ class Streamable:
         headers: Headers = {}
         for name, value in scope["headers"]:  # joined, a repeated header matches nothing
             headers[name] = headers[name] + b"," + value if name in headers else value
-        if (origin := headers.get(b"origin")) and origin.partition(b"://")[2] != headers[b"host"]:
+        if (origin := headers.get(b"origin")) and origin.decode(
+            "latin-1"
+        ) not in self._gate.origins:
             return await _fail(send, None, _Unacceptable(403, "Other sites' pages may not call."))
+        request = HTTPConnection(scope)
         try:
-            task = await self._authenticate(scope)
+            task = await self._gate.task(request, "mcp")
         except Refused as refusal:
-            return await self._turn_away(scope, refusal)(scope, receive, send)
+            return await self._gate.challenge(request, "mcp", refusal)(scope, receive, send)
         message = None
         try:
             if scope["method"] != "POST":
@@ -182,6 +179,7 @@ class Streamable:
             return await _fail(send, _field(message, "id"), fault)
 
     def close(self) -> None:
+        self._point.on_lease.remove(self._sweep)
         while self._clients:
             for client in self._clients.popitem()[1].values():
                 client.close()

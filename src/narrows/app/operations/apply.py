@@ -126,6 +126,10 @@ async def _pin(kernel: Kernel, bundle: Bundle, environ: Mapping[str, str]) -> Bu
 
 async def _discover(kernel: Kernel, bundle: Bundle) -> tuple[Bundle, Definitions]:
     names = [name for name, server in bundle.servers.items() if server.protocol in _ASKED]
+    if any(bundle.servers[name].url for name in names):
+        from narrows.app.upstreams.mcp import logins
+
+        bundle = await kernel.part(logins).marked(bundle)
 
     async def discover(bundle: Bundle, name: str) -> Any:
         upstream = import_module(f"narrows.app.upstreams.{bundle.servers[name].protocol}")

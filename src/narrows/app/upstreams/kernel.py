@@ -3,7 +3,7 @@
 from functools import partial
 
 from narrows.adapters.builtin.extract import extract
-from narrows.adapters.builtin.tools import OwnTools, reveal
+from narrows.adapters.builtin.tools import OwnTools, require_in_sight, reveal
 from narrows.adapters.model.apis import Api
 from narrows.app.kernel import Kernel
 from narrows.contract.canonical import Object
@@ -11,7 +11,16 @@ from narrows.wire.upstream import Cleared
 
 
 def start(kernel: Kernel) -> OwnTools:
-    return OwnTools({"extract": partial(_extract, kernel), "reveal": reveal})
+    with_kernel = {"extract": partial(_extract, kernel), "delegate": partial(_delegate, kernel)}
+    return OwnTools({"reveal": reveal, **with_kernel})
+
+
+async def _delegate(kernel: Kernel, cleared: Cleared) -> Object:
+    """I1: a model reads this answer, so it holds no credential."""
+    require_in_sight(cleared, *cleared.arguments)
+    tasks = kernel.steward
+    child = await tasks.describe(await tasks.delegate(cleared.task, cleared.arguments))
+    return {name: child[name] for name in ("id", "actions", "budget", "delegate")}
 
 
 async def _extract(kernel: Kernel, cleared: Cleared) -> Object:

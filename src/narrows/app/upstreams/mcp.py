@@ -6,10 +6,12 @@ from narrows.adapters.mcp.gateway import Gateway
 from narrows.adapters.mcp.instance import Reach
 from narrows.app.kernel import Kernel
 from narrows.app.launch import LocalServers
+from narrows.broker.logins import Logins
 from narrows.contract.bundle import Bundle
+from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.wire.dialer import Dialer
-from narrows.wire.upstream import Upstream
+from narrows.wire.upstream import Unsent, Upstream
 
 if TYPE_CHECKING:
     import aiohttp
@@ -21,14 +23,29 @@ def start(kernel: Kernel) -> Upstream:
 
 def gateway(kernel: Kernel) -> Gateway:
     async def headers(bundle: Bundle, server: str, task: Task | None) -> dict[str, str]:
-        return {
+        stated = {
             name: value
             if isinstance(value, str)
             else value.prefix + await kernel.point.broker.secret(bundle.tenant, value.secret)
             for name, value in bundle.servers[server].headers.items()
         }
+        if not (login := bundle.servers[server].login):
+            return stated
+        try:
+            if task:
+                token = await kernel.steward.token(bundle.tenant, server, task.principal)
+            else:
+                token = await kernel.part(logins).token(bundle, server, login)
+        except Refused as refusal:
+            raise Unsent(refusal.code, refusal.reason, refusal.remedy) from None
+        others = {name: value for name, value in stated.items() if name.lower() != "authorization"}
+        return others | {"Authorization": f"Bearer {token}"}
 
     return Gateway(kernel.point, Reach(kernel.part(LocalServers), _dial, headers))
+
+
+def logins(kernel: Kernel) -> Logins:
+    return Logins(kernel.broker.store, kernel.seal, kernel.clock)
 
 
 def _dial(bundle: Bundle, server: str) -> "aiohttp.ClientSession":

@@ -1,0 +1,1 @@
+"""The HTTP gateway: calls, delegation and AuthZEN, as plain JSON."""
