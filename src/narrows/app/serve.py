@@ -5,8 +5,6 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.util import find_spec
-from ipaddress import ip_address
 from typing import Any
 
 from ada_url import URL
@@ -17,6 +15,7 @@ from narrows.adapters.oauth.gate import Gate
 from narrows.app.approvals import public_urls
 from narrows.app.kernel import Kernel
 from narrows.app.web import Web, loopback
+from narrows.contract.identity import is_loopback, is_secure
 from narrows.contract.refusal import Refused
 
 # Each of these modules has `routes(served) -> list[BaseRoute]`.
@@ -60,7 +59,7 @@ async def serving(
         web = Web(kernel)
         gate = Gate(tenant, web, kernel.point.broker.identify)
         served = Served(kernel, tenant, listening, web, gate, closing)
-        for part in parts or [import_module(name).routes for name in PARTS if find_spec(name)]:
+        for part in parts or [import_module(name).routes for name in PARTS]:
             web.mount(*part(served))
         urls[tenant] = await listen(web, listening)
         try:
@@ -78,7 +77,7 @@ async def listen(web: Web, listening: Listening) -> str:
         raise Refused("serve.url", reason, "Add --url https://HOST.")
     if tls and public.startswith("http:"):
         raise Refused("serve.url", "With a certificate, --url must start with https.")
-    if not _is_loopback(listening.host):
+    if not is_loopback(listening.host):
         if not tls and not listening.proxied:
             raise Refused(
                 "serve.plaintext",
@@ -108,22 +107,10 @@ def _tls(listening: Listening) -> dict[str, Any]:
 def _origin(url: str) -> str:
     if not url:
         return ""
-    try:
-        parsed = URL(url)
-        secure = parsed.protocol == "https:" or _is_loopback(parsed.hostname.strip("[]"))
-        if secure and parsed.href == f"{parsed.origin}/":
-            return str(parsed.origin)
-    except ValueError:
-        pass
+    if is_secure(url) and (parsed := URL(url)).href == f"{parsed.origin}/":
+        return str(parsed.origin)
     reason = f"{url!r:.200} is not an HTTPS origin."
     raise Refused("serve.url", reason, "Write one like https://narrows.example.com, with no path.")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def bind(host: str, port: int) -> list[socket.socket]:

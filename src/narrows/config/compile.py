@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from narrows.config import builtin, checks
+from narrows.config.identity import identity
 from narrows.config.keys import Key, nearest, several
 from narrows.config.load import Loaded, load_text
 from narrows.config.rules import RuleReader
@@ -51,6 +52,7 @@ def compile_bundle(loaded: Loaded, pinned: Bundle, definitions: Definitions) -> 
     bundle = structs.replace(
         _with_tools(loaded, pinned, definitions),
         tiers=config.tiers,
+        identity=identity(loaded),
         approvals=_approvals(loaded),
         timing=Timing(**{k.removesuffix("_seconds"): v for k, v in timing.items()}),
     )

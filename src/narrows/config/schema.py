@@ -6,8 +6,10 @@ from msgspec import Meta, Struct, field, json
 
 from narrows.config.model import Table as ModelTable
 from narrows.config.network import Table as NetworkTable
+from narrows.contract.assurance import Alerts, Screening, Telemetry
 from narrows.contract.bundle import OPERATOR, LayerName
 from narrows.contract.canonical import MAX_INTEGER
+from narrows.contract.identity import AgentTier
 from narrows.contract.kinds import Kind
 from narrows.contract.manifest import Secret, Tier
 from narrows.contract.request import Risk
@@ -28,6 +30,26 @@ Route = Annotated[
         description='Write a method and a path, such as "POST /drafts".',
     ),
 ]
+AgentName = Annotated[
+    str,
+    Meta(
+        pattern=r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$",
+        description="Use up to 64 ASCII letters, digits, _ and -, as a SPIFFE ID must.",
+    ),
+]
+Domain = Annotated[
+    str,
+    Meta(
+        pattern=r"^[a-z0-9._-]{1,255}$", description='Write one like "example.org", in lower case.'
+    ),
+]
+Thumbprint = Annotated[
+    str,
+    Meta(
+        pattern=r"^[A-Za-z0-9_-]{43}$", description="Use what `narrows agent key` prints, or a JWK."
+    ),
+]
+Word = Annotated[str, Meta(pattern=r"^\S+$", description="Write it with no spaces.")]
 Text = Annotated[str, Meta(pattern=r"^[^\x00]*$", description="Remove the NUL character.")]
 Count = Annotated[int, Meta(ge=0, le=MAX_INTEGER)]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
@@ -165,6 +187,8 @@ class GrantTable(Table, frozen=True):
     budget: BudgetTable = field(default_factory=BudgetTable)
     sandbox: SandboxTable = field(default_factory=SandboxTable)
     delegate: Annotated[int, Meta(ge=0, le=16)] = 1
+    tripwire: Annotated[int, Meta(ge=1, le=MAX_INTEGER)] | None = None
+    holders: list[str] | None = None
 
 
 class LayerTable(Table, frozen=True):
@@ -221,6 +245,52 @@ class VerifierTable(Table, frozen=True):
     required_for: list[str] = []
 
 
+class AttestorTable(Table, frozen=True):
+    """One of `uid`, `issuer` with `subject`, or `spiffe`."""
+
+    uid: Annotated[int, Meta(ge=0, le=2**32 - 2)] | None = None
+    issuer: str = ""
+    subject: str = ""
+    spiffe: str = ""
+
+
+class AgentTable(Table, frozen=True):
+    """An agent that may ask for tasks. `client` stands for every stock MCP client."""
+
+    owner: str
+    grants: list[str]
+    tier: AgentTier = "high"
+    key: Thumbprint | dict[str, Any] | None = None
+    attestors: list[AttestorTable] = []
+    client_id: Word = ""
+    unattended: bool = False
+
+
+class ProviderTable(Table, frozen=True):
+    """The OpenID provider that people sign in with."""
+
+    issuer: str
+    client_id: Word
+    client_secret: Secret | None = None
+    scopes: tuple[Word, ...] = ("openid", "email", "profile")
+    name_claim: Word = "sub"
+    roles_claim: Word = ""
+
+
+class KeysTable(Table, frozen=True):
+    """Public keys: a key set at `url`, or JWKs in `keys`."""
+
+    url: str = ""
+    keys: list[dict[str, Any]] = []
+
+
+class IdentityTable(Table, frozen=True):
+    trust_domain: Domain = ""
+    provider: ProviderTable | None = None
+    issuers: dict[str, KeysTable] = {}
+    federation: dict[Domain, KeysTable] = {}
+
+
 class ApprovalsTable(Table, frozen=True):
     wait_seconds: Pause = 45
     expire_seconds: Seconds = 900
@@ -249,10 +319,15 @@ class Config(Table, frozen=True):
     policies: dict[LayerName, Text | list[Text] | LayerTable] = {}
     classes: dict[Name, ClassTable] = {}
     people: dict[str, PersonTable] = {}
+    agents: dict[AgentName, AgentTable] = {}
+    identity: IdentityTable = field(default_factory=IdentityTable)
     records: dict[Name, RecordsTable] = {}
     verifiers: dict[Name, VerifierTable] = {}
     tiers: dict[Risk, Tier] = {}
     approvals: ApprovalsTable = field(default_factory=ApprovalsTable)
+    alerts: Alerts = field(default_factory=Alerts)
+    telemetry: Telemetry = field(default_factory=Telemetry)
+    screening: Screening = field(default_factory=Screening)
     timing: TimingTable = field(default_factory=TimingTable)
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl
 
 import jinja2
@@ -23,6 +24,9 @@ from narrows.contract.canonical import digest
 from narrows.contract.lease import STOP
 from narrows.contract.refusal import Refused
 
+if TYPE_CHECKING:
+    from narrows.broker.identity.service import Identities
+
 COOKIE = "narrows-session"
 
 _MAX_FORM = 64 * 1024
@@ -33,6 +37,8 @@ class Desk:
     broker: Broker
     approvals: Approvals
     origin: Callable[[], str]  # the public one, which passkeys are bound to
+    origins: Callable[[], list[str]] = list
+    identities: "Identities | None" = None  # under `narrows serve`
 
 
 @dataclass(frozen=True)
@@ -104,8 +110,8 @@ def session_path(tenant: str, secret: str) -> str:
     return f"/console/{tenant}/s/{digest('session-path', secret)[:24]}"
 
 
-async def receive(desk: Desk, request: Request) -> Stranger:
-    tenant, body = request.path_params["tenant"], b""
+async def receive(desk: Desk, request: Request, tenant: str) -> Stranger:
+    body = b""
     if request.method == "POST":
         if request.headers.get("origin") != desk.origin():
             raise Refused("console.forged", "This request did not come from the console.")

@@ -3,6 +3,7 @@
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from narrows.broker.approvals import passkeys
+from narrows.broker.approvals.approvers import Key
 from narrows.broker.approvals.ceremony import Proof
 from narrows.broker.approvals.passes import SECONDS
 from narrows.console.desk import COOKIE, Stranger, Visitor, session_path
@@ -11,7 +12,10 @@ from narrows.contract.refusal import Refused
 
 async def door(stranger: Stranger) -> Response:
     """The same page, whether or not the tenant or the request exists."""
-    return stranger.render("door", 401, way="sign-in")
+    desk = stranger.desk
+    served = desk.identities and await desk.broker.bundles.current(stranger.tenant)
+    provider = served and served.identity.provider
+    return stranger.render("door", 401, way="sign-in", provider=provider)
 
 
 async def enter_page(stranger: Stranger) -> Response:
@@ -25,7 +29,7 @@ async def enrol_page(stranger: Stranger) -> Response:
 async def enter(stranger: Stranger) -> Response:
     passes = stranger.desk.approvals.passes
     holder = await passes.spend("enter", stranger.tenant, stranger.field("secret"))
-    return await _admit(stranger, holder.person, "")
+    return await _admit(stranger, holder.person, holder.key)
 
 
 async def begin_sign_in(stranger: Stranger) -> Response:
@@ -35,12 +39,17 @@ async def begin_sign_in(stranger: Stranger) -> Response:
 
 
 async def sign_in(stranger: Stranger) -> Response:
+    key = await passkey_of(stranger)
+    return await _admit(stranger, key.person, key.id)
+
+
+async def passkey_of(stranger: Stranger) -> Key:
     approvals, proof = stranger.desk.approvals, proof_of(stranger)
     ceremony = await approvals.ceremonies.spend(stranger.tenant, proof.ceremony, "sign-in")
     key = await approvals.approvers.verify(ceremony, proof, stranger.desk.origin())
     if key.person not in (await stranger.desk.broker.bundles.current(stranger.tenant)).people:
         raise Refused("person.unknown", f"{key.person} is no longer one of the people here.")
-    return await _admit(stranger, key.person, key.id)
+    return key
 
 
 async def invited(stranger: Stranger) -> Response:

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from narrows.console import entry, inbox, oversight
+from narrows.console import connect, entry, inbox, oversight, posture
 from narrows.console.desk import Desk, Visitor, receive, recognise
 from narrows.contract.refusal import Refused
 
@@ -39,7 +39,16 @@ ROUTES: list[tuple[Who, str, str, Handler]] = [
     ("signed in", "POST", "stop", oversight.stop),
     ("auditor", "GET", "log", oversight.log),
     ("auditor", "GET", "log/{id}", oversight.story),
+    ("auditor", "GET", "posture", posture.posture),
     ("operator", "POST", "resume", oversight.resume),
+]
+# Under `narrows serve`, at addresses that name no tenant. They are open to anyone.
+SERVED: list[tuple[str, str, Handler]] = [
+    ("GET", "/oauth/authorize", connect.authorize),
+    ("GET", "/oauth/callback", connect.callback),
+    ("GET", "/oauth/sign-in", connect.to_console),
+    ("POST", "/oauth/passkey", connect.with_passkey),
+    ("POST", "/oauth/consent", connect.consent),
 ]
 
 _HEADERS = {
@@ -53,15 +62,23 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_STATUS = {"approval.gone": 404, "log.unknown": 404, "request.too_large": 413}
+_STATUS = {
+    "approval.gone": 404,
+    "log.unknown": 404,
+    "request.too_large": 413,
+    "request.malformed": 400,
+}
 _TENANT = re.compile(r"[\w.-]{1,100}", re.ASCII)
 
 
-def routes(desk: Desk) -> list[Route]:
+def routes(desk: Desk, served: str = "") -> list[Route]:
+    """For the one tenant that is `served`, or else for all."""
     found = [_asset(name, media_type) for name, media_type in _ASSETS.items()]
     for who, method, path, handler in ROUTES:
         prefix = "/console/{tenant}/" if who == "anyone" else "/console/{tenant}/s/{session}/"
-        found.append(Route(prefix + path, _endpoint(desk, who, handler), methods=[method]))
+        found.append(Route(prefix + path, _endpoint(desk, who, handler, served), methods=[method]))
+    for method, path, handler in SERVED if served else ():
+        found.append(Route(path, _endpoint(desk, "anyone", handler, served), methods=[method]))
     return found
 
 
@@ -74,24 +91,30 @@ def _asset(name: str, media_type: str) -> Route:
     return Route(f"/console/{name}", asset)
 
 
-def _endpoint(desk: Desk, who: Who, handler: Handler) -> Handler:
+def _endpoint(desk: Desk, who: Who, handler: Handler, served: str) -> Handler:
     async def endpoint(request: Request) -> Response:
-        response = await _answer(desk, who, handler, request)
-        response.headers.update(_HEADERS)
+        tenant = request.path_params.get("tenant", served)
+        if _TENANT.fullmatch(tenant) and served in ("", tenant):
+            response = await _answer(desk, who, handler, request, tenant)
+        else:
+            response = PlainTextResponse("Not Found", 404)
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
         return response
 
     return endpoint
 
 
-async def _answer(desk: Desk, who: Who, handler: Handler, request: Request) -> Response:
-    if not _TENANT.fullmatch(request.path_params["tenant"]):
-        return PlainTextResponse("Not Found", 404)
+async def _answer(
+    desk: Desk, who: Who, handler: Handler, request: Request, tenant: str
+) -> Response:
     # Passkeys and sessions belong to one origin, though the listener may have several names.
     if request.headers["host"].lower() != desk.origin().partition("//")[2].lower():
-        return RedirectResponse(desk.origin() + request.url.path, 303)
+        rest = request.url.replace(scheme="", netloc="")
+        return RedirectResponse(f"{desk.origin()}{rest}", 303)
     asking = None
     try:
-        asking = await receive(desk, request)
+        asking = await receive(desk, request, tenant)
         if who != "anyone":
             asking = await recognise(asking)
             _require(asking, who)
@@ -103,6 +126,7 @@ async def _answer(desk: Desk, who: Who, handler: Handler, request: Request) -> R
                 return await asking.page("refused", status, refusal=refusal)
             if status == 401:
                 return await entry.door(asking)
+            return asking.render("halt", status, refusal=refusal)
         return JSONResponse({"code": refusal.code, "message": str(refusal)}, status)
 
 

@@ -1,7 +1,9 @@
 """I1: who the agents are, how each proves it, and who may hold which grant."""
 
+from ipaddress import ip_address
 from typing import Literal, get_args
 
+from ada_url import URL
 from msgspec import Struct
 
 from narrows.contract.canonical import Object
@@ -101,3 +103,21 @@ class Presented(Struct, frozen=True, kw_only=True):
     audience: Audience
     tenant: str | None  # the one that is served here; None where any is
     proof: Proof | None = None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return False
+
+
+def is_secure(url: str) -> bool:
+    """Whether a secret may be sent there. A name before an @ could pass for the host."""
+    try:
+        parsed = URL(url)
+    except ValueError:
+        return False
+    local = parsed.protocol == "http:" and is_loopback(parsed.hostname)
+    plain = not (parsed.username or parsed.password) and url == url.strip()
+    return plain and (local or parsed.protocol == "https:")

@@ -32,7 +32,7 @@ SIGNS: dict[Line, set[tuple[Purpose, str]]] = {
     "root": {("narrows-keys+jws", "Published")},
     "bundle": {("narrows-bundle+jws", "Bundle"), ("narrows-sealed-bundle+jws", "SealedBundle")},
     "broker": {("narrows-lease+jws", "Lease"), ("at+jwt", "Artifact")},
-    "svid": {("JWT", "SvidClaims"), ("JWT", "dict")},
+    "svid": {("JWT", "SvidClaims")},
     "log": {
         ("narrows-checkpoint+jws", "Checkpoint"),
         ("narrows-cut+jws", "Cut"),

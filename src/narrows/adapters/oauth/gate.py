@@ -24,7 +24,7 @@ _ERRORS = {
     "dpop.invalid": "invalid_dpop_proof",
     "dpop.replayed": "invalid_dpop_proof",
 }
-_OUR_FAULT = ("store", "kernel", "bundle", "broker", "network", "server")
+_OUR_FAULT = ("store", "kernel", "bundle", "broker", "network", "server", "issuer", "stopped")
 
 
 class Listener(Protocol):

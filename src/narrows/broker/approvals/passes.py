@@ -23,7 +23,7 @@ _AGAIN: dict[Use, str] = {
 class Holder(Struct, frozen=True):
     tenant: str
     person: str
-    key: str  # the passkey that they signed in with; none, if they came by the operator's link
+    key: str  # the passkey that they signed in with, or "oidc"; none, by the operator's link
 
 
 class Passes:

@@ -14,6 +14,7 @@ from narrows.contract.refusal import Refused
 from narrows.store.database import Store
 
 _FRESH_SECONDS = 60
+_EACH_TIME = "Make one for each request."
 
 
 class _Claims(Struct, frozen=True):
@@ -39,7 +40,7 @@ async def proven_key(store: Store, proof: Proof | None, now: float, token: str =
     if claims.htm != proof.method or _normal(claims.htu) not in map(_normal, proof.urls):
         raise unverified.refusal("is for another method or URL")
     if not now - _FRESH_SECONDS < claims.iat < now + LEEWAY:
-        raise unverified.refusal("is not fresh", "Make one for each request, and check the clock.")
+        raise unverified.refusal("is not fresh", f"{_EACH_TIME} Check the clock.")
     if token and claims.ath != s256(token):
         raise unverified.refusal("is for another token")
     if not await store.one(
@@ -47,9 +48,7 @@ async def proven_key(store: Store, proof: Proof | None, now: float, token: str =
         digest("proof", [key, claims.jti]),
         claims.iat + 2 * _FRESH_SECONDS + LEEWAY,  # another broker's clock may be behind
     ):
-        raise Refused(
-            "dpop.replayed", "The DPoP proof has been used.", "Make one for each request."
-        )
+        raise Refused("dpop.replayed", "The DPoP proof has been used.", _EACH_TIME)
     return key
 
 

@@ -1,12 +1,13 @@
 """JWTs that others have signed. A token chooses neither a kind of algorithm nor a key."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
 from joserfc import jwk, jws
 from joserfc.errors import JoseError
+from msgspec import Struct
 
 from narrows.contract.canonical import Object, parse
 from narrows.contract.refusal import Refused
@@ -23,6 +24,17 @@ _REGISTRY = jws.JWSRegistry(algorithms=ALGORITHMS, strict_check_header=False)
 _REGISTRY.max_header_length = 8192
 
 
+class Claims(Struct, frozen=True):
+    sub: str
+    aud: str | list[str]
+    exp: float
+    nbf: float = 0
+
+    @property
+    def audiences(self) -> list[str]:
+        return [self.aud] if isinstance(self.aud, str) else self.aud
+
+
 class Unverified:
     """`header` and `claims` may only choose which trusted keys to try."""
 
@@ -34,6 +46,25 @@ class Unverified:
             self.claims: Object = msgspec.convert(parse(self._signed.payload), dict)
         except _FAULTS:
             raise self.refusal("is not a signed JWT") from None
+
+    def candidates(self, keys: Iterable[Object]) -> list[Object]:
+        """Of those that an issuer publishes. A trust bundle also holds keys for X.509."""
+        return [
+            key
+            for key in keys
+            if key.get("use", "sig") in ("sig", "jwt-svid")
+            and key.get("alg") in (None, self.header.get("alg"))
+            and ("kid" not in key or self.header.get("kid") in (None, key["kid"]))
+        ]
+
+    def accept(self, keys: list[Object], to: Collection[str], now: float) -> tuple[Claims, str]:
+        """As `verify`, for a token that must be current, and meant for one of `to`."""
+        claims, key = self.verify(keys, Claims)
+        if not any(audience in to for audience in claims.audiences):
+            raise self.refusal("is for another audience", f"Get one for {' or '.join(sorted(to))}.")
+        if not claims.nbf - LEEWAY <= now < claims.exp:
+            raise self.refusal("has expired, or is not yet good", "Get a new one.")
+        return claims, key
 
     def verify(self, keys: Iterable[object], shape: type[T]) -> tuple[T, str]:
         """The claims, and the thumbprint of the key that signed them."""

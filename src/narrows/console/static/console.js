@@ -12,13 +12,15 @@ async function post(url, fields = {}) {
   return answer;
 }
 
-async function ceremony(url, fields = {}) {
+async function prove(url, fields = {}) {
   const { ceremony, options } = await post(`${url}/begin`, fields);
   const passkey = options.user
     ? await navigator.credentials.create({ publicKey: PublicKeyCredential.parseCreationOptionsFromJSON(options) })
     : await navigator.credentials.get({ publicKey: PublicKeyCredential.parseRequestOptionsFromJSON(options) });
-  return post(url, { ...fields, ceremony, passkey: JSON.stringify(passkey) });
+  return { ceremony, passkey: JSON.stringify(passkey) };
 }
+
+const ceremony = async (url, fields = {}) => post(url, { ...fields, ...(await prove(url, fields)) });
 
 async function attempt(work) {
   if (busy) return;
@@ -58,6 +60,14 @@ async function door() {
   if (base && (await fetch(`${base}/pulse`)).ok) arrive({ base });
 }
 
+// Connecting a client takes the passkey each time, and opens no session.
+async function connect() {
+  const form = element("onward");
+  const proof = await prove(`/console/${page.tenant}/sign-in`);
+  for (const name in proof) form.elements[name].value = proof[name];
+  form.submit();
+}
+
 function keepFresh({ pulse, id }) {
   const url = `${page.base}/pulse${id ? `?id=${id}` : ""}`;
   setInterval(async () => {
@@ -67,7 +77,8 @@ function keepFresh({ pulse, id }) {
   }, 2000);
 }
 
-if (page.way) door();
+if (page.way === "connect") element("go").onclick = () => attempt(connect);
+else if (page.way) door();
 
 const watched = document.querySelector("[data-pulse]");
 if (watched) keepFresh(watched.dataset);
