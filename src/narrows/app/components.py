@@ -41,7 +41,9 @@ class Components:
             uses,
             self._clock.now() + seconds,
         )
-        return f"{INVITATION}.{hashlib.sha256(der).hexdigest()}.{secret}"
+        own = (await self._kernel.log_keys.roots.signer("")).id
+        roots = "~".join(filter(None, (",".join(self._kernel.premises.control_roots), own)))
+        return f"{INVITATION}.{hashlib.sha256(der).hexdigest()}.{secret}~{roots}"
 
     async def listing(self) -> list[Object]:
         rows = await self._store.all("SELECT id, joined FROM components ORDER BY joined")

@@ -19,6 +19,7 @@ from narrows.app.components import Components
 from narrows.app.door import door
 from narrows.app.kernel import Kernel
 from narrows.app.local import ROLE, on_signal
+from narrows.app.premises import read_premises
 from narrows.app.serve import Listening, bind, serving
 from narrows.contract.canonical import Object
 from narrows.contract.lease import Health
@@ -86,7 +87,17 @@ async def _kernel(home: Path, post: Post, stack: AsyncExitStack) -> Kernel:
     def reach(protocol: Any, role: str) -> Any:
         return rpc.client(protocol, lambda name, body: peer.send(f"{role}/{name}", body))
 
-    own = partial(Kernel, home, clock, role=post.role, name=peer.membership.id)
+    pins = dict(
+        zip(
+            ("NARROWS_CONTROL_ROOT", "NARROWS_BROKER_ROOT"),
+            peer.membership.roots.split("~"),
+            strict=False,
+        )
+    )
+    premises = read_premises(
+        pins | {name: text for name, text in os.environ.items() if text}, fleet=True
+    )
+    own = partial(Kernel, home, clock, role=post.role, name=peer.membership.id, premises=premises)
     if post.role == "broker":
         return own(control=reach(roles.Office, "control"), **await _stored())
     broker = reach(roles.Broker, "broker")

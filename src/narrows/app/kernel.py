@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from importlib import import_module
@@ -10,7 +11,8 @@ from typing import Any, Self, TypeVar
 
 from cryptography.fernet import Fernet
 
-from narrows.app import approvals, facts
+from narrows.app import approvals, evidence, facts
+from narrows.app.premises import Premises, read_premises
 from narrows.audit.log import Log
 from narrows.broker.broker import Broker
 from narrows.broker.revocations import EVERY_TENANT
@@ -50,22 +52,30 @@ class Kernel:
         name: str = "local",
         control: roles.Office | None = None,
         broker: roles.Broker | None = None,
+        premises: Premises | None = None,
         steward: Steward | None = None,
     ) -> None:
         """With a `role`, the roles that are given as `control` and `broker` are elsewhere."""
         self.home, self.clock, self.role = home, clock or Clock(), role
+        self.premises = here = premises or read_premises(os.environ, fleet=bool(role))
         self.seal = seal = seal or _seal(home)
         self.store: Store = store or SQLite(home / "narrows.db")
         self.control = control or Control(
-            self.store, Keyring(self.store, seal, "bundle"), self.clock
+            self.store, Keyring(self.store, seal, "bundle", self.clock), self.clock, here.region
         )
-        self.bundles = Bundles(self.control)
-        self.log_keys = Keyring(self.store, seal, "log")
+        self.bundles = Bundles(self.control, here.control_roots, here.host, here.customer)
+        self.log_keys = Keyring(self.store, seal, "log", self.clock)
         self.log = Log(self.store, self.log_keys, name, home / "checkpoints", self.clock)
         own = Broker(self.store, seal, self.bundles, RecordSources(), self.log, self.clock)
         self._broker = own if role in ("", "broker") else None
         self.point = Point(
-            broker or own, self.bundles, self.log, home / "floors", self.clock, remote=bool(broker)
+            broker or own,
+            self.bundles,
+            self.log,
+            home / "floors",
+            self.clock,
+            remote=bool(broker),
+            roots=here.broker_roots,
         )
         self.point.upstreams = _Upstreams(self)
         own.on_change.append(self.point.refresh)
@@ -85,7 +95,9 @@ class Kernel:
         return self._broker
 
     async def __aenter__(self) -> Self:
-        self._upkeep = [asyncio.create_task(self._keep_up())]
+        self._upkeep = [
+            asyncio.create_task(job) for job in (self._keep_up(), evidence.keep_up(self))
+        ]
         if self._broker:
             approvals.wire(self)
             facts.wire(self)
@@ -115,7 +127,7 @@ class Kernel:
     async def publish(self, bundle: Bundle) -> int:
         """Signs a bundle. When this returns it is in force, and no earlier approval counts."""
         floor = self.point.tenancy(bundle.tenant).keeper.highest
-        version = await self.control.publish(bundle, above=floor)
+        version = await self.bundles.publish(self.control, bundle, self.clock.now(), above=floor)
         await self.broker.intents.void(bundle.tenant)
         await self.broker.changed(bundle.tenant)
         await self.broker.event(bundle.tenant, "apply", version=version)

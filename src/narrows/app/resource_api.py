@@ -59,7 +59,8 @@ def _public(kernel: Kernel) -> dict[str, Web]:
 
 async def enrol(kernel: Kernel, tenant: str, audience: str) -> str:
     """A new credential. Earlier ones still work, so that replicas can change over."""
-    credential = f"{CREDENTIAL}{tenant}_{secrets.token_hex(32)}"
+    root = await kernel.broker.keyring.roots.signer(tenant)
+    credential = f"{CREDENTIAL}{tenant}_{secrets.token_hex(32)}~{root.id}"
     async with kernel.store.transaction(durable=True) as queries:
         await queries.one(
             "INSERT INTO resources VALUES ($1, $2, $3)",
@@ -134,7 +135,13 @@ async def _news(kernel: Kernel, resource: Resource, asked: _Asked) -> Object:
 async def _keys(kernel: Kernel, resource: Resource, asked: _Asked) -> Object:
     bundle = await kernel.broker.bundles.current(resource.tenant)
     verifiers = {name: verifier.key for name, verifier in bundle.verifiers.items()}
-    return {"keys": await kernel.broker.keys(resource.tenant), "verifiers": verifiers}
+    return {
+        "keys": await kernel.broker.keys(resource.tenant),
+        "published": msgspec.to_builtins(
+            await kernel.broker.published(resource.tenant, asked.nonce)
+        ),
+        "verifiers": verifiers,
+    }
 
 
 async def _redeem(kernel: Kernel, resource: Resource, asked: _Asked) -> Object:

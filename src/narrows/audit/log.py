@@ -129,7 +129,7 @@ class Log:
         point = Checkpoint(
             tenant=tenant, chain=chain.id, seq=chain.seq, hash=chain.hash, time=self._clock.now()
         )
-        signed = (await self._keyring.signer(tenant)).sign("narrows-checkpoint+jws", point)
+        signed = await self._keyring.sign(tenant, "narrows-checkpoint+jws", point)
         async with self._store.transaction(durable=True) as queries:
             await queries.one(
                 "INSERT INTO checkpoints VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",

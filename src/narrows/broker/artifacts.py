@@ -56,7 +56,7 @@ class Artifacts:
             exp=now + int(min(bundle.timing.token, bundle.timing.lease)),  # I5
             authorization_details=(detail,),
         )
-        return (await self._keyring.signer(request.tenant)).sign("at+jwt", artifact)
+        return await self._keyring.sign(request.tenant, "at+jwt", artifact)
 
     async def redeem(self, tenant: str, raw: str, skew: float) -> None:
         """Whichever replica of a resource asks first gets it."""

@@ -26,6 +26,7 @@ from narrows.contract.bundle import Sandbox
 from narrows.contract.canonical import Json, Object
 from narrows.contract.identity import Audience, Presented, Terms
 from narrows.contract.lease import Lease, Revocable, Timing
+from narrows.contract.published import Vouched
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Authority, Task
 from narrows.store.database import Store
@@ -44,9 +45,9 @@ class Broker:
     ) -> None:
         self.store, self._versions, self.log, self.clock = store, bundles, log, clock
         self.bundles = Statements(bundles, clock)
-        self.keyring = Keyring(store, seal, "broker")
+        self.keyring = Keyring(store, seal, "broker", clock)
         self._news = asyncio.Event()
-        self.svid_keys = Keyring(store, seal, "svid")
+        self.svid_keys = Keyring(store, seal, "svid", clock)
         self.credentials = Credentials(store, self.bundles, clock)
         self.secrets = Secrets(store, seal)
         self.revocations = revocations = Revocations(store)
@@ -75,6 +76,9 @@ class Broker:
     async def keys(self, tenant: str) -> list[Object]:
         return await self.keyring.public(tenant)
 
+    async def published(self, tenant: str, nonce: str) -> list[Vouched]:
+        return await self.keyring.published(tenant, nonce)
+
     async def lease(self, tenant: str, nonce: str) -> str:
         now, statement = self.clock.steady(), await self.bundles.recent(tenant)
         lease = Lease(
@@ -85,7 +89,7 @@ class Broker:
             age=max(0, now - statement.asked),
             denied=await self.revocations.denied(tenant, self.clock.now()),
         )
-        return (await self.keyring.signer(tenant)).sign("narrows-lease+jws", lease)
+        return await self.keyring.sign(tenant, "narrows-lease+jws", lease)
 
     async def news(self, tenant: str, epoch: int, seconds: float) -> int:
         with suppress(TimeoutError):

@@ -1,7 +1,5 @@
 """I5: what control last said is in force, and how long ago the broker asked."""
 
-from contextlib import suppress
-
 from msgspec import Struct
 
 from narrows.contract.lease import Health, require_health
@@ -33,8 +31,11 @@ class Statements:
             return last
         if last is None:
             return await self._ask(tenant)
-        with suppress(Unreachable):
+        try:
             return await self._ask(tenant)
+        except Refused as refusal:  # leases still have to carry the deny-list with that key on it
+            if not isinstance(refusal, Unreachable) and refusal.code != "revoked.key":
+                raise
         last.due = self._clock.steady() + last.bundle.timing.lease / 16
         return last
 

@@ -47,9 +47,10 @@ class Point:
         clock: Clock,
         *,
         remote: bool = False,
+        roots: frozenset[str] = frozenset(),
     ):
         self.broker, self._log, self._clock = broker, log, clock
-        self._watch = watch = Watch(broker, bundles, floors, clock, remote)
+        self._watch = watch = Watch(broker, bundles, floors, clock, remote, roots)
         self._dispatch = Dispatch(broker, log, watch)
         self.tenancy, self.refresh = watch.tenancy, watch.refresh
         self.flights, self.on_lease = watch.flights, watch.on_lease

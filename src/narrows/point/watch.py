@@ -20,10 +20,16 @@ logger = logging.getLogger(__name__)
 
 class Watch:
     def __init__(
-        self, broker: Broker, bundles: Bundles, floors: Path, clock: Clock, remote: bool
+        self,
+        broker: Broker,
+        bundles: Bundles,
+        floors: Path,
+        clock: Clock,
+        remote: bool,
+        roots: frozenset[str],
     ) -> None:
         self._broker, self._bundles, self._floors, self._clock = broker, bundles, floors, clock
-        self._remote = remote
+        self._remote, self._roots = remote, roots
         self._tenancies: dict[str, Tenancy] = {}
         self._background: set[asyncio.Task[None]] = set()
         self.flights = Flights()
@@ -31,7 +37,9 @@ class Watch:
 
     def tenancy(self, tenant: str) -> Tenancy:
         if tenant not in self._tenancies:
-            keeper = LeaseKeeper(self._broker, tenant, self._floors / tenant, self._clock)
+            keeper = LeaseKeeper(
+                self._broker, tenant, self._floors / tenant, self._clock, self._roots
+            )
             self._tenancies[tenant] = Tenancy(
                 keeper, self._broker, self._bundles, self._clock, self._remote
             )

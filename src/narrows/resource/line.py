@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from narrows.contract.canonical import Object
+from narrows.contract.published import Vouched
 from narrows.contract.refusal import Refused
 from narrows.contract.signed import KeySet, key_set
 from narrows.wire.clock import Clock
@@ -24,16 +25,17 @@ if TYPE_CHECKING:
     import aiohttp
 
 API = "/resource/v1"
-CREDENTIAL = "narrows_resource_"  # then the tenant, "_" and a secret
+CREDENTIAL = "narrows_resource_"  # then the tenant, "_", a secret, "~" and the root to pin
 _PATIENCE = 5  # seconds
 _POLL = 4
 
 
 class Line:
     def __init__(self, issuer: str, credential: str, floor: Path | None, clock: Clock) -> None:
-        tenant = credential.removeprefix(CREDENTIAL).rpartition("_")[0]
+        own, _, root = credential.partition("~")
+        tenant = own.removeprefix(CREDENTIAL).rpartition("_")[0]
         self._issuer, self._credential = issuer, credential
-        self.keeper = LeaseKeeper(self, tenant, floor, clock)
+        self.keeper = LeaseKeeper(self, tenant, floor, clock, [root])
         self.verifiers: dict[str, KeySet] = {}
         self.process = os.getpid()  # a forked worker inherits no thread
         self._renewal: asyncio.Task[None] | None = None
@@ -56,9 +58,12 @@ class Line:
         return str((await self._ask("lease", nonce=nonce))["lease"])
 
     async def keys(self, tenant: str) -> list[Object]:
-        answer = await self._ask("keys")
+        return list((await self._ask("keys"))["keys"])
+
+    async def published(self, tenant: str, nonce: str) -> list[Vouched]:
+        answer = await self._ask("keys", nonce=nonce)
         self.verifiers = {name: key_set([key]) for name, key in answer["verifiers"].items()}
-        return list(answer["keys"])
+        return msgspec.convert(answer["published"], list[Vouched])
 
     async def news(self, tenant: str, epoch: int, seconds: float) -> int:
         """Asks again for as long as there is none; the keeper says when that is enough."""

@@ -2,30 +2,36 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 from typing import Protocol
 
-from narrows.contract.canonical import Object
 from narrows.contract.lease import Health, Lease, Timing, verify_lease
 from narrows.contract.refusal import Refused
-from narrows.contract.signed import KeySet, key_set
+from narrows.contract.signed import KeySet
 from narrows.wire.clock import Clock
 from narrows.wire.files import write_durably
+from narrows.wire.keys import KeyIssuer, fetch_keys
 
 _PATIENCE = 5  # seconds for the issuer to answer
 
 
-class LeaseIssuer(Protocol):
-    async def keys(self, tenant: str) -> list[Object]: ...
-
+class LeaseIssuer(KeyIssuer, Protocol):
     async def lease(self, tenant: str, nonce: str) -> str: ...
 
 
 class LeaseKeeper:
     """A lease is never loaded from disk. Only the highest bundle version is, from `floor`."""
 
-    def __init__(self, issuer: LeaseIssuer, tenant: str, floor: Path | None, clock: Clock) -> None:
+    def __init__(
+        self,
+        issuer: LeaseIssuer,
+        tenant: str,
+        floor: Path | None,
+        clock: Clock,
+        roots: Collection[str] = (),
+    ) -> None:
+        self._roots = roots
         self._issuer, self._tenant, self._floor, self._clock = issuer, tenant, floor, clock
         self.highest = int(floor.read_text()) if floor and floor.exists() else 0
         self._asked = self._failed = 0.0
@@ -53,9 +59,10 @@ class LeaseKeeper:
             try:
                 async with asyncio.timeout(_PATIENCE):
                     raw = await self._issuer.lease(self._tenant, nonce)
-                    keys = key_set(await self._issuer.keys(self._tenant))
+                    keys = await fetch_keys(self._issuer, self._tenant, "broker", self._roots)
             except Refused as refusal:
                 self.trouble = refusal
+                self._tampered |= refusal.code.startswith(("keys.", "signature."))
             except Exception as error:
                 reason = f"The broker did not renew the lease ({type(error).__name__})."
                 self.trouble = Refused("kernel.broker_unreachable", reason, "See `narrows status`.")

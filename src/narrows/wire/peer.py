@@ -35,6 +35,7 @@ class Membership(Struct, frozen=True):
     certificate: str  # its SHA-256
     id: str
     credential: str
+    roots: str = ""  # to pin: control's, and for a gateway then "~" and the broker's
     format: Literal[1] = 1
 
 
@@ -54,13 +55,15 @@ class Peer:
             self.membership = msgspec.json.decode(file.read_bytes(), type=Membership)
             return
         if not (
-            found := re.fullmatch(rf"{INVITATION}\.([0-9a-f]{{64}})\.(\S+)", invitation.strip())
+            found := re.fullmatch(
+                rf"{INVITATION}\.([0-9a-f]{{64}})\.([^~]+)~(\S+)", invitation.strip()
+            )
         ):
             remedy = f"Run `narrows component invite` at the {self._role}; set NARROWS_INVITATION."
             raise Refused("fleet.invitation", "This component has not been admitted.", remedy)
         self.membership = Membership(found[1], "", found[2])
         id, credential = msgspec.json.decode(await self.send("join", b"{}"))
-        self.membership = Membership(found[1], id, credential)
+        self.membership = Membership(found[1], id, credential, found[3])
         write_durably(file, msgspec.json.encode(self.membership))
 
     async def send(self, method: str, body: bytes) -> bytes:

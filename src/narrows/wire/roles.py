@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from narrows.contract.bundle import Bundle
-from narrows.contract.canonical import Json, Object
+from narrows.contract.canonical import Json
 from narrows.contract.decide import Decision
 from narrows.contract.identity import Audience, Presented, Terms
 from narrows.contract.lease import Health
@@ -14,7 +14,9 @@ from narrows.contract.refusal import Refused
 from narrows.contract.request import RequestHash
 from narrows.contract.task import Authority, Task
 from narrows.wire.keeper import LeaseIssuer
+from narrows.wire.keys import KeyIssuer
 from narrows.wire.upstream import Reply
+from narrows.wire.vendor import Depository, Vendor
 
 HANDLE = "narrows-handle-"  # then 32 hexadecimal digits
 
@@ -93,16 +95,14 @@ class Unreachable(Refused):
     """Another role did not answer. It may or may not have done what it was asked."""
 
 
-class Control(Protocol):
+class Control(KeyIssuer, Depository, Protocol):
     async def current(self, tenant: str) -> int:
         """The version in force."""
 
     async def bundle(self, tenant: str, version: int) -> str: ...
 
-    async def keys(self, tenant: str) -> list[Object]: ...
 
-
-class Office(Control, Protocol):
+class Office(Control, Vendor, Protocol):
     """What a broker's operator asks of control."""
 
     async def publish(self, bundle: Bundle, *, above: int = 0) -> int: ...

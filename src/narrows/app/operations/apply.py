@@ -89,7 +89,7 @@ async def apply_file(
         return Applied(old.version, False, loaded.warnings)
     differences = await asyncio.to_thread(_differences, old, bundle)
     if old.version and not good:
-        differences.append(Change("changes", "the bundle, as the last is revoked or near its end"))
+        differences.append(Change("changes", "the bundle, as it or its key is revoked or old"))
     if differences:
         await consent(Question("sign", differences, loaded.warnings))
     if (await _in_force(kernel, tenant)).version != old.version:
@@ -116,11 +116,13 @@ async def _still_good(kernel: Kernel, bundle: Bundle) -> bool:
     return (
         bundle.not_before - bundle.timing.skew <= now < bundle.not_after - _RENEW_SECONDS
         and bundle.version >= keeper.highest
+        and bundle.key == (await kernel.control.keys(bundle.tenant))[-1]["kid"]
         and not denied & {f"policy:{bundle.version}", f"key:{bundle.key}"}
     )
 
 
 async def _pin(kernel: Kernel, bundle: Bundle, environ: Mapping[str, str]) -> Bundle:
+    kernel.bundles.admit(bundle)  # before anything is read, installed, started or contacted
     return await asyncio.to_thread(pinning.pinned, bundle, kernel.home, environ)
 
 
@@ -148,6 +150,7 @@ async def _discover(kernel: Kernel, bundle: Bundle) -> tuple[Bundle, Definitions
 
 async def _complete(kernel: Kernel, loaded: Loaded, pinned: Bundle, offered: Definitions) -> Bundle:
     bundle = await asyncio.to_thread(compile_bundle, loaded, pinned, offered)
+    kernel.bundles.admit(bundle)
     if bundle.records or bundle.verifiers or any(tool.route for tool in bundle.tools.values()):
         from narrows.app import facts
 

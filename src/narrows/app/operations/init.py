@@ -19,6 +19,7 @@ async def trial(visit: Visit, text: str, name: str, environ: dict[str, str]) -> 
     """Starts one server that the operator has agreed to try, and signs nothing."""
     kernel = visit.kernel
     bundle = outline(load_text(text, visit.folder), visit.tenant, kernel.home)
+    kernel.bundles.admit(bundle)
     bundle = await asyncio.to_thread(pinned, bundle, kernel.home, environ)
     tools, pins = await kernel.part(gateway).servers.discover(bundle, name)
     return {"tools": tools, "capabilities": list(pins["capabilities"])}

@@ -1,10 +1,8 @@
-from contextlib import suppress
-
 from narrows.app.door import Visit, operation
+from narrows.app.operations import key
 from narrows.contract.canonical import Object
 from narrows.contract.lease import Revocable
 from narrows.contract.refusal import Refused
-from narrows.wire.roles import Unreachable
 
 
 @operation
@@ -12,13 +10,9 @@ async def add(visit: Visit, kind: Revocable, id: str) -> Object:
     """A slip of the keys must not pass for a revocation, so `id` has to name something."""
     kernel, tenant = visit.kernel, visit.tenant
     if kind == "key":
-        keys = await kernel.broker.keys(tenant) + await kernel.broker.svid_keys.public(tenant)
-        with suppress(Unreachable):  # the deny-list is the broker's, and needs no control
-            keys += await kernel.control.keys(tenant)
-        known = [key["kid"] for key in keys]
-        with suppress(Refused):
-            known.append((await kernel.broker.bundles.current(tenant)).key)
-    elif kind == "policy":
+        await key.revoke(visit, id)
+        return {"revoked": kind, "id": id}
+    if kind == "policy":
         newest = (await kernel.broker.bundles.current(tenant)).version
         known = [str(version) for version in range(newest, 0, -1)]
         id = known[0] if id == "current" else id
@@ -33,12 +27,6 @@ async def add(visit: Visit, kind: Revocable, id: str) -> Object:
         reason = f"There is no {kind} {id:.80}."
         raise Refused("revoke.unknown", reason, f"Choose from: {', '.join(known[:20])}.")
     await kernel.broker.revoke(tenant, kind, id)
-    if kind == "key":
-        try:
-            await kernel.control.keyring.revoke(tenant, id)
-        except Unreachable as cut:
-            reason = f"No point takes the key now, but control may still sign with it. {cut.reason}"
-            raise Unreachable(cut.code, reason, "Revoke it again once control is back.") from None
     return {"revoked": kind, "id": id}
 
 
