@@ -94,9 +94,16 @@ def _near(pattern: Pattern, value: Value, beneath: bool, tree: bool) -> bool:
         spellings = [parts]
     if beneath:
         spellings = [each[:end] for each in spellings for end in range(len(each) + 1)]
-    if tree and Pattern(pattern.kind, pattern.head[: len(parts)]).matches(kind, parts, dots=True):
+    if tree and any(each.matches(kind, parts, dots=True) for each in _folders(pattern)):
         return True
     return any(pattern.matches(kind, each, dots=True) for each in spellings)
+
+
+def _folders(pattern: Pattern) -> Iterator[Pattern]:
+    """Those that it spells out on its way down. Renaming one takes a match out from under it."""
+    head, tail = pattern.head, pattern.tail or ()
+    yield from (Pattern(pattern.kind, head[:end]) for end in range(len(head) + 1))
+    yield from (Pattern(pattern.kind, head, tail[:end]) for end in range(1, len(tail)))
 
 
 def _patterns(one: Pattern | None, other: Pattern | None) -> list[Pattern | None]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from narrows.contract.bundle import Bundle, DataClass
+from narrows.contract.canonical import Json
 from narrows.contract.constraint import admits
 from narrows.contract.grant import Permit
 from narrows.contract.kinds import Value
@@ -89,14 +90,24 @@ def _fixed(tool: Tool, permit: Permit, call: Prepared, *, kept: bool) -> bool:
     A plan does not count: a parent could spell out what it has read.
     With `kept`, that includes the arguments that go no further than the server.
     """
-    for name in call.content | {target.argument for target in call.targets}:
+    for name in call.content | {target.argument for target in call.targets} | {*call.arguments}:
         declared = tool.arguments.get(name, UNDECLARED)
         if declared.lookup or not (kept or declared.sent):
             continue
+        if _padded(call.arguments.get(name)):
+            return False
+        if not (values := call.values(name)):
+            continue
         options = permit.limits.get(name, ()) + permit.targets.get(name, ())
         spelled = tuple(option for option in options if option.exact)
-        values = call.values(name)
         # A list of exact values could still spell out a message by its order and repeats.
         if name in permit.chosen or len(values) != 1 or not admits(spelled, values[0]):
             return False
     return True
+
+
+def _padded(raw: Json) -> bool:
+    """Nulls and empty lists hold no value, but a row of them can spell a message."""
+    if isinstance(raw, list):
+        return len(raw) > 1 or any(isinstance(item, list) or _padded(item) for item in raw)
+    return isinstance(raw, dict) and any(map(_padded, raw.values()))

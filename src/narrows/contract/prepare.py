@@ -79,14 +79,19 @@ class _Walk:
         return self._value(name, declared, raw, place)
 
     def _value(self, name: str, declared: Argument, raw: Json, place: Place) -> Json:
-        if raw is None or (raw == "" and declared.kind == "email"):
+        # I3: even with no value, an undeclared name carries data, or tells a server to clear it.
+        hollow = declared is UNDECLARED and raw in (None, []) and not self._has_fields(name)
+        if not hollow and (raw is None or (raw == "" and declared.kind == "email")):
             return raw
-        if isinstance(raw, list):
+        if not hollow and isinstance(raw, list):
             return [self._value(name, declared, item, place) for item in raw]
-        if isinstance(raw, dict) and any(each.startswith(f"{name}.") for each in self._declared):
+        if isinstance(raw, dict) and self._has_fields(name):
             return self.object(f"{name}.", raw)
         if len(self.targets) == MAX_TARGETS:
             raise Refused("request.too_large", f"The call has over {MAX_TARGETS} targets.")
         self.targets.append(value := target(name, declared, raw, place))
         # An id keeps its JSON type, and a bare amount stays a number.
         return value.text if isinstance(raw, str) else raw
+
+    def _has_fields(self, name: str) -> bool:
+        return any(each.startswith(f"{name}.") for each in self._declared)
