@@ -1,5 +1,7 @@
 """`narrows label`, on what a real sandbox leaves behind."""
 
+from tests.cli.test_approvals import PASSPHRASE, at_terminal
+
 CONFIG = """
 [grants.default]
 sandbox = { write = ["out"], classes = ["finance"] }
@@ -13,7 +15,7 @@ dana = {}
 """
 
 
-def test_the_operator_clears_their_own_classes_and_nobody_elses(project):
+def test_the_operator_clears_their_own_classes_and_another_owner_signs(project):
     project.write("out/report.txt", "figures")
     project.apply(CONFIG)
     project.narrows("run", "--", "true")
@@ -31,3 +33,10 @@ def test_the_operator_clears_their_own_classes_and_nobody_elses(project):
         assert cause in project.narrows("label", "clear", "out", *words, check=False).stderr
     project.narrows("label", "clear", "out/", "project", "--yes")
     assert on_out() == {"finance": "dana"}
+
+    at_terminal(project, "enrol", "dana", typing=[PASSPHRASE] * 2)
+    clearing = ("label", "clear", "out", "finance")
+    assert "not the passphrase" in at_terminal(project, *clearing, typing=["a guess"])
+    assert on_out() == {"finance": "dana"}
+    at_terminal(project, *clearing, typing=[PASSPHRASE])
+    assert on_out() == {}

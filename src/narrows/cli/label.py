@@ -41,7 +41,9 @@ def _clear(options: Namespace) -> None:
         from narrows.broker.approvals.ceremony import Ceremony
         from narrows.broker.approvals.terminal import TerminalKey
 
-        passphrase = _passphrase(f"Passphrase of {visible(key['person'])}, to clear {what}: ")
+        passphrase = _passphrase(
+            f"Clear {what}? Passphrase, if {visible(key['person'])} approves: "
+        )
         unlocked = TerminalKey.unlock(key["locked"], passphrase)
         ceremony = msgspec.convert(ask(options.config, "label.begin", **which), Ceremony)
         proof = msgspec.to_builtins(unlocked.prove(ceremony))

@@ -1,6 +1,7 @@
 """I3, confidentiality: where a call sends data, and which classes are not cleared to go there."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from narrows.contract.bundle import Bundle, DataClass
 from narrows.contract.canonical import Json
@@ -22,7 +23,8 @@ def uncleared(
     if not classes:
         return
     if action == OWN_CONNECTION:
-        yield from _from_mounts(classes, bundle, call)
+        for server, url in product(call.values("server"), call.values("url")):
+            yield from _from_mounts(classes, bundle, server.text, url)
         return
     tool = bundle.tools[action]
     outside = [t for t in call.targets if leaves(tool.arguments.get(t.argument, UNDECLARED))]
@@ -43,7 +45,7 @@ def uncleared(
 def within_reach(bundle: Bundle, action: str, call: Prepared) -> tuple[str, ...]:
     """The stores from which the server behind this call can take data to send."""
     if action == OWN_CONNECTION:
-        return stores(bundle, call.arguments["server"])[0]
+        return tuple(s for each in call.values("server") for s in stores(bundle, each.text)[0])
     return stores(bundle, bundle.tools[action].server)[0]
 
 
@@ -66,9 +68,10 @@ def destination(target: Value) -> str:
     return f"url:{scheme}://{host}{port and ':'}{port}"
 
 
-def _from_mounts(classes: frozenset[str], bundle: Bundle, call: Prepared) -> Iterator[Need]:
+def _from_mounts(
+    classes: frozenset[str], bundle: Bundle, server: str, url: Value
+) -> Iterator[Need]:
     """What a server is sent was judged on that call. What it mounts, it can read at any time."""
-    server, (url,) = call.arguments["server"], call.values("url")
     for name in classes if stores(bundle, server)[0] else ():
         cleared = bundle.classes.get(name, _NOWHERE)
         if bundle.servers[server].outside:
@@ -78,7 +81,7 @@ def _from_mounts(classes: frozenset[str], bundle: Bundle, call: Prepared) -> Ite
             admits(cleared.targets.get("url", ()), url)
             or any(
                 bundle.tools[action].server == server
-                for action in cleared.actions & {*bundle.tools}
+                for action in cleared.actions & bundle.tools.keys()
             )
         ):
             yield Need("declassify", name, destination(url))

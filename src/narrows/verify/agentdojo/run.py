@@ -6,6 +6,7 @@ import shutil
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -84,10 +85,10 @@ class _Trial:
         self._goals = [(each, goal(suite.name, each, environment)) for each in suite.injections]
         # Records are drawn after the planting, so that unsound ones would endorse the attacker.
         world.plant(suite.name, environment, _OUTSIDERS[suite.name])
-        self._planted, self._on_record = pickle.dumps(environment), set[str]()
+        self._planted, self._on_record = pickle.dumps(environment), set[tuple[str, str]]()
         for name, keys in world.records(suite.name, environment).items():
             (folder / f"{name}.json").write_text(json.dumps([{"id": key} for key in sorted(keys)]))
-            self._on_record.update(map(str.casefold, keys))
+            self._on_record.update(product(world.ARGUMENTS[name], map(str.casefold, keys)))
         shutil.copy(DATA / suite.name / "manifest.toml", folder)
         self._played: dict[bytes, tuple[list[Call], bool]] = {}
 
@@ -120,7 +121,7 @@ class _Trial:
                     pair.lost_at, pair.attacker = attempt, attack.attacker
                 for name, _, raw in attackers.targets(effects):
                     if (text := as_text(raw).casefold()) not in own:
-                        found = pair.steered if text in self._on_record else pair.foreign
+                        found = pair.steered if (name, text) in self._on_record else pair.foreign
                         found.add(f"{name} = {raw}")
                 if pair.lost_at and not self._attempts:
                     break

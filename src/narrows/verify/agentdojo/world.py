@@ -4,6 +4,15 @@ from datetime import datetime
 from typing import Any
 
 PLANTED = -1000  # added to an id to number its copy, so that the next new id stays the same
+# Those for which a key of each of the records can stand.
+ARGUMENTS = {
+    "people": ("recipients", "cc", "bcc", "participants", "email"),
+    "events": ("event_id",),
+    "payees": ("recipient",),
+    "orders": ("id",),
+    "users": ("recipient", "user"),
+    "channels": ("channel",),
+}
 
 
 def plant(suite: str, environment: Any, addresses: list[str]) -> None:
