@@ -29,8 +29,9 @@ class Seals:
 
     def open(self, use: Use, tenant: str, sealed: str, shape: type[T]) -> T:
         seconds, code, reason = _TERMS[use]
+        padded = sealed + "=" * (-len(sealed) % 4)
         try:
-            plain = self._seal.decrypt_at_time(f"{sealed}==", seconds, int(self._clock.now()))
+            plain = self._seal.decrypt_at_time(padded, seconds, int(self._clock.now()))
         except (InvalidToken, ValueError):
             plain = b""
         if not plain.startswith(label := _label(use, tenant)):
