@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, get_args
@@ -106,18 +107,15 @@ class _Bench:
     async def round(self, number: int, kind: str, network: str) -> list[Case]:
         await self._fleet.apply(config(self._url, number))
         name, self._round = f"round{number}", number
-        self._credentials = {
-            risk: (await _operate("task.start", grant=name, agent=name, principal=None))[
-                "credential"
-            ]
-            for risk in _RISKS
-        }
+        self._credentials = {risk: await _credential(name) for risk in _RISKS}
         ids = {
             "key": [(await _operate("kernel.status"))["keys"]["bundle"]],
             "policy": ["current"],
             "server": [f"plain{number}", f"guarded{number}"],
         }.get(kind, [name])
         probes = await self._warm_up()
+        self._credentials["R0"] = await _credential(name)  # the worst case is a whole slice in hand
+        await self._at_gateway("R0")
 
         link = self._fleet.links.get(network.removesuffix(" cut"))
         if link:
@@ -135,7 +133,7 @@ class _Bench:
             link.mend()
         if kind == "key":  # control could not be told while it was cut off
             await _until(lambda: _succeeds(_operate("revoke.add", kind=kind, id=ids[0])))
-        await _until(lambda: _succeeds(_operate("kernel.status"), "bundle"))
+        await _until(lambda: _succeeds(_operate("kernel.status")))
         return [
             Case(kind, risk, network, point, TIMING.bound(risk), round(max(0, late), 4))
             for point in ("gateway", "guard")
@@ -148,7 +146,7 @@ class _Bench:
         self._passed.clear()
         self._artifacts = {risk: [] for risk in _RISKS}
         probes = {
-            (point, risk): (lambda probe=probe, risk=risk: probe(risk))
+            (point, risk): partial(probe, risk)
             for point, probe in (("gateway", self._at_gateway), ("guard", self._at_guard))
             for risk in _RISKS
         }
@@ -201,12 +199,16 @@ async def _operate(operation: str, **arguments: Any) -> Any:
     return await asyncio.to_thread(ask, None, operation, **arguments)
 
 
-async def _succeeds(operation: Awaitable[Any], field: str = "") -> bool:
+async def _credential(name: str) -> str:
+    return str((await _operate("task.start", grant=name, agent=name, principal=None))["credential"])
+
+
+async def _succeeds(operation: Awaitable[Any]) -> bool:
     try:
         answer = await operation
     except Refused as refusal:
         return not refusal.code.endswith("_unreachable")
-    return not field or "cannot be reached" not in answer.get("trouble", "")
+    return "cannot be reached" not in answer.get("trouble", "")
 
 
 async def _repeat(probe: Callable[[], Awaitable[None]], pause: float) -> None:
