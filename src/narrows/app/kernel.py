@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 from cryptography.fernet import Fernet
 
-from narrows.app import approvals, evidence, facts
+from narrows.app import alerts, approvals, evidence, facts, telemetry
 from narrows.app.premises import Premises, read_premises
 from narrows.audit.log import Log
 from narrows.broker.broker import Broker
@@ -95,6 +95,8 @@ class Kernel:
         return self._broker
 
     async def __aenter__(self) -> Self:
+        alerts.wire(self)
+        telemetry.wire(self)
         self._upkeep = [
             asyncio.create_task(job) for job in (self._keep_up(), evidence.keep_up(self))
         ]

@@ -78,13 +78,8 @@ class Notices:
             "link": link,
             "text": text,
         }
-        body, headers = msgspec.json.encode(notice), {"Content-Type": "application/json"}
-        if settings.webhook_secret:
-            key = await self._kernel.broker.secret(bundle.tenant, settings.webhook_secret.secret)
-            sent = int(self._kernel.clock.now())
-            mac = hmac.new(key.encode(), b"%d.%s" % (sent, body), "sha256").hexdigest()
-            headers["Narrows-Signature"] = f"t={sent},v1={mac}"
-        if trouble := await _post(bundle, body, headers):
+        secret = settings.webhook_secret.secret if settings.webhook_secret else ""
+        if trouble := await post_signed(self._kernel, bundle, settings.webhook, secret, notice):
             await self._kernel.broker.event(
                 bundle.tenant, "webhook.failed", request.task, pending=notice["id"], why=trouble
             )
@@ -95,11 +90,15 @@ class Notices:
         await asyncio.gather(*self._sending, return_exceptions=True)
 
 
-async def _post(bundle: Bundle, body: bytes, headers: dict[str, str]) -> str:
+async def post_signed(kernel: Kernel, bundle: Bundle, url: str, secret: str, notice: object) -> str:
     """What went wrong at the last attempt, or nothing."""
     from aiohttp import ClientError
 
-    url = bundle.approvals.webhook
+    body, headers = msgspec.json.encode(notice), {"Content-Type": "application/json"}
+    if secret:
+        key, sent = await kernel.point.broker.secret(bundle.tenant, secret), int(kernel.clock.now())
+        mac = hmac.new(key.encode(), b"%d.%s" % (sent, body), "sha256").hexdigest()
+        headers["Narrows-Signature"] = f"t={sent},v1={mac}"
     async with Dialer(url, private=bundle.network.private).session() as session:
         for pause in _PAUSES:
             await asyncio.sleep(pause)

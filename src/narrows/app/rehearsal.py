@@ -1,5 +1,7 @@
 """A dry run: the same preparation and the same decision, with no charge, record or effect."""
 
+from msgspec import structs
+
 from narrows.audit.record import Record
 from narrows.broker.broker import Broker
 from narrows.contract.canonical import Object
@@ -10,12 +12,14 @@ from narrows.contract.refusal import Refused
 from narrows.contract.task import Authority, Task
 from narrows.contract.trusted import TrustedBundle
 from narrows.point import evidence
+from narrows.point.screens import Screens
 from narrows.wire.places import place_of
 from narrows.wire.roles import Proposal, Ruling
 
 
 async def rehearse(
     broker: Broker,
+    screens: Screens,
     bundle: TrustedBundle,
     task: Task,
     authority: Authority,
@@ -41,6 +45,9 @@ async def rehearse(
         if any(argument.lookup for argument in tool.arguments.values()):
             reason = f"{action} has an implicit target, which only a real call looks up."
             raise Refused("check.lookup", reason)
+        if bundle.scores and bundle.policy(action).scores:
+            scores = await screens.call(bundle, task, action, proposal.call)
+            proposal = structs.replace(proposal, scores=scores)
         request, _, decision, _ = await broker.authorizer.consider(bundle, proposal, authority)
         return evidence.decided(proposal, Ruling(decision=decision, hash=request.hash), tool)
     except Refused as refusal:

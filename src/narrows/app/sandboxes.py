@@ -147,15 +147,16 @@ class Sandboxes:
 
     async def _review(self, running: Running) -> None:
         keeper = self._kernel.point.tenancy(running.bundle.tenant).keeper
+        passing = {STOP, *(name for name in running.names if name.startswith("suspended:"))}
         try:
             if lease := keeper.lease:
-                require_unrevoked(lease.denied - {STOP}, running.names)
+                require_unrevoked(lease.denied - passing, running.names)
                 if running.task and lease.bundle > running.bundle.version:
                     await self._require_terms(running, lease.bundle)
         except Refused as refusal:
             running.ended_by = refusal
         # A lease that could not be renewed may be hiding a stop.
-        halted = bool(keeper.lease and STOP in keeper.lease.denied)
+        halted = bool(keeper.lease and passing & keeper.lease.denied)
         halted |= bool(running.task and keeper.trouble)
         # An effect that has been sent completes first, unless it is frozen and so cannot.
         if running.ended_by and (halted or running.frozen or not running.calls):

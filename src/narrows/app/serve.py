@@ -19,7 +19,13 @@ from narrows.contract.identity import is_loopback, is_secure
 from narrows.contract.refusal import Refused
 
 # Each of these modules has `routes(served) -> list[BaseRoute]`.
-PARTS = ("narrows.app.identity", "narrows.app.resource_api", "narrows.app.gateways")
+PARTS = (
+    "narrows.app.identity",
+    "narrows.app.resource_api",
+    "narrows.app.gateways",
+    "narrows.app.telemetry",
+    "narrows.app.doctor.rounds",
+)
 
 _DRAIN_SECONDS = 10  # for requests that are under way when it stops
 

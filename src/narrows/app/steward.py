@@ -74,7 +74,9 @@ class Steward:
         except Refused as refusal:
             return {"outcome": "deny", "code": refusal.code, "reason": refusal.reason}
         authority = await broker.tasks.authority(bundle, subject)
-        record = await rehearse(broker, bundle, subject, authority, action, arguments)
+        record = await rehearse(
+            broker, self._kernel.point.screens, bundle, subject, authority, action, arguments
+        )
         # I3: whoever asked may now hand the task what the tool returns.
         allowed = tool and record.outcome == "allow"
         if tool and allowed and await broker.labels.spread(subject, tool.returns.classes):

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -39,6 +39,7 @@ class Log:
         self._writing = asyncio.Lock()
         self._refusals: dict[Hashable, Record] = {}
         self._repeats: Counter[Hashable] = Counter()
+        self.listeners: list[Callable[[Record], None]] = []  # told of each, once it is stored
 
     async def write(self, record: Record, *, durable: bool = False) -> str:
         """Returns its id once it is stored, and raises if it could not be."""
@@ -91,14 +92,18 @@ class Log:
         async with self._writing:
             chain = self._chains.get(tenant) or await self._open(tenant)
             seq, hash, noted = chain.seq, chain.hash, len(chain.notes)
+            written = chain.notes + records
             async with self._store.transaction(durable=durable) as queries:
                 if self._store.shared:  # a commit can take effect though its answer is lost
                     seq, hash = await _head(queries, chain.id)
-                for record in chain.notes + records:
+                for record in written:
                     seq += 1
                     hash = await _insert(queries, chain.id, seq, hash, record)
             chain.seq, chain.hash = seq, hash
             del chain.notes[:noted]
+        for record in written:
+            for listener in self.listeners:
+                listener(record)
 
     async def _open(self, tenant: str) -> _Chain:
         (id,) = await self._store.one(

@@ -82,6 +82,7 @@ class Authorizer:
             authority=authority,
             call=vouched.call,
             health=proposal.health,
+            scores=proposal.scores,
             classes=await self.labels.at_stake(bundle, proposal),
         )
         decision = decide(request, bundle, facts, self.clock.now())

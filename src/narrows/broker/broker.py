@@ -22,6 +22,7 @@ from narrows.broker.secrets import Secrets
 from narrows.broker.settlement import Settlement
 from narrows.broker.statements import Statements, changed
 from narrows.broker.tasks import State, Tasks
+from narrows.broker.tripwire import Tripwire
 from narrows.contract.bundle import Sandbox
 from narrows.contract.canonical import Json, Object
 from narrows.contract.identity import Audience, Presented, Terms
@@ -68,6 +69,7 @@ class Broker:
             self.bundles,
         )
         self._settlement = Settlement(store, clock, tasks, labels, intents, self.handles)
+        self._tripwire = Tripwire(self)
         # I5: each is awaited with a tenant, or "*", whose lease has changed.
         self.on_change: list[Callable[[str], Awaitable[None]]] = []
 
@@ -164,6 +166,12 @@ class Broker:
     async def root(self, task: Task) -> Task:
         return (await self.tasks.get(task.tenant, task.root)).task
 
+    async def refused(self, task: Task, code: str) -> None:
+        await self._tripwire.count(task, code)
+
+    async def suspect(self, task: Task, score: int) -> int:
+        return await self._tripwire.suspect(task, score)
+
     async def secret(self, tenant: str, name: str) -> str:
         return await self.secrets.get(tenant, name)
 
@@ -172,6 +180,7 @@ class Broker:
         await self.revocations.shed(now := self.clock.now())
         await self.store.one("DELETE FROM redeemed WHERE expires < $1", now - _DAY)
         await self.credentials.tidy()
+        await self._tripwire.tidy()
         await self.intents.tidy()
         for child in await self.tasks.expired():
             await self.end(child.tenant, child.id)
@@ -201,6 +210,7 @@ class Broker:
 
     async def renew(self, tenant: str, id: str) -> None:
         await self.tasks.renew(await self.tasks.get(tenant, id))
+        await self._tripwire.reset(tenant, id)
         await self.event(tenant, "task.renew", id)
 
     async def end(self, tenant: str, id: str) -> None:

@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from difflib import unified_diff
+from math import inf
 from typing import Any, Literal
 
 import msgspec
@@ -21,7 +22,16 @@ Direction = Literal["widens", "narrows", "changes"]
 
 _SIGNED: dict[str, Any] = {"version": 0, "key": "", "not_before": 0, "not_after": 0}
 _PLAIN = ("records", "verifiers", "sandboxes", "lookups", "layers", "tiers")
-_SETTINGS = ("identity", "network", "model", "approvals", "timing")
+_SETTINGS = (
+    "identity",
+    "network",
+    "model",
+    "approvals",
+    "timing",
+    "alerts",
+    "telemetry",
+    "screening",
+)
 
 
 class Change(Struct, frozen=True):
@@ -135,6 +145,9 @@ def _grant(old: Grant | None, new: Grant | None) -> Lines:
     for word, was, now in (("ask", before.ask, new.ask), ("deny", before.deny, new.deny)):
         yield from (("widens", line) for line in _ruled(was, now, f"no longer {word}"))
         yield from (("narrows", line) for line in _ruled(now, was, word))
+    if new.tripwire != before.tripwire:
+        looser = (new.tripwire or inf) > (before.tripwire or inf)
+        yield _way(looser), f"tripwire: {before.tripwire or 'none'} -> {new.tripwire or 'none'}"
     if new.depth != before.depth:
         yield _way(new.depth > before.depth), f"delegate: {before.depth} -> {new.depth}"
     meters = {**before.budget.meters(), **new.budget.meters()}

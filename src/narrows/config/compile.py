@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from narrows.config import builtin, checks
+from narrows.config.assurance import with_assurance
 from narrows.config.identity import identity
 from narrows.config.keys import Key, nearest, several
 from narrows.config.load import Loaded, load_text
@@ -56,6 +57,7 @@ def compile_bundle(loaded: Loaded, pinned: Bundle, definitions: Definitions) -> 
         approvals=_approvals(loaded),
         timing=Timing(**{k.removesuffix("_seconds"): v for k, v in timing.items()}),
     )
+    bundle = with_assurance(loaded, bundle)
     reader = RuleReader(bundle, loaded.warnings)
     bundle = structs.replace(
         bundle,
@@ -63,6 +65,7 @@ def compile_bundle(loaded: Loaded, pinned: Bundle, definitions: Definitions) -> 
             name: structs.replace(
                 reader.grant(table, key / "grants" / name),
                 budget=_budget(table.budget, key / "grants" / name / "budget"),
+                tripwire=table.tripwire,
             )
             for name, table in config.grants.items()
         },

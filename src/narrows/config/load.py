@@ -42,7 +42,7 @@ class Loaded:
         return os.path.realpath(os.path.join(self.folder, os.path.expanduser(written)))
 
     def read(self, path: str, key: Key) -> str:
-        return _read(path, key, self.inputs)
+        return read_text(path, key, self.inputs)
 
 
 def load(path: str | Path) -> Loaded:
@@ -50,7 +50,7 @@ def load(path: str | Path) -> Loaded:
     if not os.path.lexists(path):
         raise Key(str(path)).wrong("does not exist", "Run `narrows init` to write one.")
     inputs: dict[str, str] = {}
-    text = _read(os.path.join(os.path.realpath(folder), name), Key(name), inputs)
+    text = read_text(os.path.join(os.path.realpath(folder), name), Key(name), inputs)
     loaded = load_text(text, folder, name)
     loaded.inputs |= inputs
     return loaded
@@ -124,7 +124,7 @@ def _load_policies(loaded: Loaded, files: str | list[str], key: Key) -> dict[str
     return texts
 
 
-def _read(path: str, key: Key, inputs: dict[str, str]) -> str:
+def read_text(path: str, key: Key, inputs: dict[str, str]) -> str:
     subject = f"names {path}, which " if key.steps else ""
     if not os.path.isfile(path):
         raise key.wrong(f"{subject}is not a file", "Mend the path.")

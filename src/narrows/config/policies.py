@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from narrows.config.keys import nearest
 from narrows.config.load import Loaded
+from narrows.contract.assurance import SCORES
 from narrows.contract.bundle import Bundle
 from narrows.contract.canonical import Json
 from narrows.contract.policy import Policy, Rule, read_rules
 from narrows.contract.refusal import Refused
 
-_CONTEXT = ("agent", "grant", "tier", "depth", "classes", "args")
+_CONTEXT = ("agent", "grant", "tier", "depth", "classes", "args", "scores")
 
 Doubts = Iterator[tuple[str, str]]  # a fault, and its fix
 
@@ -80,6 +81,12 @@ def _unknown_reads(bundle: Bundle, rule: Rule, scope: list[str]) -> Doubts:
         match node:
             case {"left": {"Var": "context"}, "attr": str(name)} if name not in _CONTEXT:
                 yield f"which reads context.{name}, and there is none", nearest(name, _CONTEXT)
+            case {"left": {".": {"left": {"Var": "context"}, "attr": "scores"}}, "attr": str(name)}:
+                if name not in SCORES:
+                    yield (
+                        f"which reads the score `{name}`, and there is none",
+                        nearest(name, SCORES),
+                    )
             case {"left": {".": {"left": {"Var": "context"}, "attr": "args"}}, "attr": str(name)}:
                 taken = {each for action in scope for each in bundle.tools[action].arguments}
                 if name not in taken:

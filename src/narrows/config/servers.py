@@ -70,6 +70,8 @@ def headers(written: dict[str, str | Secret], key: Key) -> dict[str, str | Secre
 def secrets_named(bundle: Bundle) -> set[str]:
     values: list[object] = [bundle.approvals.webhook_secret, Secret(bundle.model.secret)]
     values.append(bundle.identity.provider and bundle.identity.provider.client_secret)
+    values += Secret(bundle.alerts.secret), Secret(bundle.telemetry.metrics_secret)
+    values += bundle.telemetry.headers.values()
     for server in bundle.servers.values():
         values += (*server.env.values(), *server.headers.values())
     for credential in bundle.network.credentials:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from narrows.contract.assurance import Alerts, Screening, Telemetry
 from narrows.contract.canonical import Object
 from narrows.contract.constraint import Constraint
 from narrows.contract.grant import Grant, Rules
@@ -138,4 +139,7 @@ class Bundle(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     network: Network = field(default_factory=Network)
     model: Model = field(default_factory=Model)
     approvals: Approvals = field(default_factory=Approvals)
+    alerts: Alerts = field(default_factory=Alerts)
+    telemetry: Telemetry = field(default_factory=Telemetry)
+    screening: Screening = field(default_factory=Screening)
     timing: Timing = field(default_factory=Timing)

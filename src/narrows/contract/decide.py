@@ -13,7 +13,7 @@ from narrows.contract.kinds import Value
 from narrows.contract.lease import Health, require_health
 from narrows.contract.manifest import UNDECLARED, Returns, Tool
 from narrows.contract.needs import Approval, Attestation, Need, holds, inside, unmet
-from narrows.contract.policy import Policy
+from narrows.contract.policy import Policy, Verdict
 from narrows.contract.prepare import Prepared
 from narrows.contract.refusal import Refused
 from narrows.contract.request import Request, Risk
@@ -36,6 +36,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     approvals: tuple[Approval, ...] = ()
     attestations: tuple[Attestation, ...] = ()
     repeat: bool = False  # the same effect was sent before, with an unknown outcome
+    scores: Mapping[str, int] = {}  # from the screeners that the policy reads
 
 
 class Allow(Struct, frozen=True, tag="allow"):
@@ -60,7 +61,11 @@ Decision: TypeAlias = Allow | Deny | Escalate
 
 def decide(request: Request, bundle: TrustedBundle, facts: Facts, now: float) -> Decision:
     try:
-        return _decide(request, bundle, facts, now)
+        # Scores only tighten: the call must first pass as though every screener had found nothing.
+        decision = _decide(request, bundle, facts, now, scored=False)
+        if bundle.scores and bundle.policy(request.action).scores:
+            return _decide(request, bundle, facts, now, scored=True)
+        return decision
     except Refused as refusal:
         return Deny(refusal.code, refusal.reason, refusal.remedy)
     except Exception as error:  # I0: a decision that fails is a denial
@@ -90,7 +95,9 @@ def not_granted(action: str) -> Refused:
     )
 
 
-def _decide(request: Request, bundle: TrustedBundle, facts: Facts, now: float) -> Allow | Escalate:
+def _decide(
+    request: Request, bundle: TrustedBundle, facts: Facts, now: float, *, scored: bool
+) -> Allow | Escalate:
     action, grant, call = request.action, facts.authority.grant, facts.call
 
     # 1. The bundle is in force.
@@ -119,9 +126,11 @@ def _decide(request: Request, bundle: TrustedBundle, facts: Facts, now: float) -
     # 4. Policy: any forbid wins, each governing layer permits, and obligations add up.
     if bundle.layers:
         policy = bundle.policy(action)
-        verdict = policy.judge(
-            request.principal, _context(policy, bundle, tool, facts), facts.task.roles
-        )
+        context, roles = _context(policy, bundle, tool, facts), facts.task.roles
+        verdict = policy.judge(request.principal, context, roles)
+        if scored:
+            also = policy.judge(request.principal, context | _scores(policy, facts), roles)
+            verdict = Verdict(verdict.needs | also.needs, verdict.unattended or also.unattended)
         needs |= verdict.needs
         if verdict.unattended and any(need.kind != "attest" for need in needs):
             reason = f"The call needs a person, and the rule {verdict.unattended} admits none."
@@ -231,6 +240,7 @@ def _context(policy: Policy, bundle: TrustedBundle, tool: Tool, facts: Facts) ->
         "tier": bundle.identity.tier(task),
         "depth": len(task.ancestors),
         "classes": sorted(facts.classes),
+        "scores": dict.fromkeys(policy.scores, 0),
         "args": {
             name: _argument(call, name)
             for name in given
@@ -238,6 +248,12 @@ def _context(policy: Policy, bundle: TrustedBundle, tool: Tool, facts: Facts) ->
         },
     }
     return {name: value for name, value in context.items() if policy.may_read(name)}
+
+
+def _scores(policy: Policy, facts: Facts) -> Object:
+    if not policy.scores <= facts.scores.keys():
+        raise Refused("screening.failed", "The policy reads a score that this call does not have.")
+    return {"scores": {name: facts.scores[name] for name in policy.scores}}
 
 
 def _argument(call: Prepared, name: str) -> Json:

@@ -96,6 +96,7 @@ class Grant(Struct, frozen=True, kw_only=True, omit_defaults=True):
     deny: Rules = {}
     budget: Budget = field(default_factory=Budget)
     depth: int = 0  # how many more times it may be delegated
+    tripwire: int | None = None  # so many refusals suspend the task
 
     def sources(self, action: str) -> set[tuple[str, str]]:
         """Each argument, with each of the records and lookups that a rule holds it to."""
@@ -126,6 +127,7 @@ class Grant(Struct, frozen=True, kw_only=True, omit_defaults=True):
             )
             and self.budget.intersect(other.budget) == self.budget
             and self.depth <= other.depth
+            and _least(self.tripwire, other.tripwire) == self.tripwire
         )
 
     def intersect(self, other: "Grant") -> "Grant":
@@ -139,6 +141,7 @@ class Grant(Struct, frozen=True, kw_only=True, omit_defaults=True):
             deny=_either(self.deny, other.deny),
             budget=self.budget.intersect(other.budget),
             depth=min(self.depth, other.depth),
+            tripwire=_least(self.tripwire, other.tripwire),
         )
 
 
@@ -184,6 +187,10 @@ def _common(ours: tuple[Permit, ...], theirs: tuple[Permit, ...]) -> tuple[Permi
         for one in ours
         for permit in ([one] if any(map(one.within, theirs)) else map(one.intersect, theirs))
     )
+
+
+def _least(*limits: int | None) -> int | None:
+    return min((limit for limit in limits if limit is not None), default=None)
 
 
 def _both(ours: Limits, theirs: Limits) -> Limits:

@@ -94,6 +94,9 @@ def require_unrevoked(denied: frozenset[str], names: Iterable[str]) -> None:
             kind, _, id = name.partition(":")
             if kind == "ended":
                 raise ended(id)
+            if kind == "suspended":
+                reason = f"The task {id} is suspended, after too many refused calls."
+                raise Refused(kind, reason, _AFTER[kind])
             raise Refused(f"revoked.{kind}", f"The {kind} {id} is revoked.", _AFTER[kind])
 
 
@@ -104,6 +107,7 @@ def ended(task: str) -> Refused:
 _LIFT = "The operator can lift that with `narrows revoke --lift`."
 _AFTER = {
     "task": "The operator can run `narrows task end`; a client that then connects gets a new task.",
+    "suspended": "The operator can read `narrows log`, and then renew or end the task.",
     "grant": _LIFT,
     "agent": _LIFT,
     "server": _LIFT,

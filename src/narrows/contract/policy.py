@@ -11,6 +11,7 @@ from typing import Literal
 import cedarpy
 from msgspec import Struct
 
+from narrows.contract.assurance import SCORES
 from narrows.contract.bundle import Bundle, LayerName
 from narrows.contract.canonical import Json, Object, canonical
 from narrows.contract.needs import Need
@@ -75,6 +76,7 @@ class Policy:
         ]
         # The attributes of `context` that any rule reads, such as ("args", "path").
         self.reads = {path for rule in self.rules for path in _reads(rule.cedar["conditions"])}
+        self.scores = scores_read(self.rules)
         numbered = {str(n): rule.cedar for n, rule in enumerate(self.rules)}
         self._cedar = cedarpy.PolicySet.from_json_str(
             json.dumps({"staticPolicies": numbered, "templates": {}, "templateLinks": []})
@@ -156,6 +158,11 @@ class Policy:
         before, _, rest = error.partition("policy `")
         number, _, after = rest.partition("`")
         return f"{before}{self.rules[int(number)].name}{after}" if number.isdigit() else error
+
+
+def scores_read(rules: list[Rule]) -> frozenset[str]:
+    paths = {path[:2] for rule in rules for path in _reads(rule.cedar["conditions"])}
+    return frozenset(name for name in SCORES if ("scores", name) in paths)
 
 
 def _uid(kind: str, id: str) -> dict[str, str]:

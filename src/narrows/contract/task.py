@@ -31,6 +31,7 @@ class Task(Struct, frozen=True, kw_only=True, dict=True):
             *(f"task:{id}" for id in (*self.ancestors, self.id)),
             *(f"grant:{name}" for name in self.grants),
             *(f"agent:{name}" for name in (*self.delegators, self.agent)),
+            *(f"suspended:{id}" for id in (*self.ancestors, self.id)),
         )
 
 

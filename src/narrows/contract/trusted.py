@@ -7,7 +7,7 @@ import jsonschema_rs
 from narrows.contract.bundle import Bundle
 from narrows.contract.canonical import Object
 from narrows.contract.manifest import Tool
-from narrows.contract.policy import Policy, Rule, read_rules
+from narrows.contract.policy import Policy, Rule, read_rules, scores_read
 from narrows.contract.refusal import Refused
 from narrows.contract.request import Request
 from narrows.contract.signed import KeySet, verify
@@ -63,6 +63,11 @@ class TrustedBundle(Bundle, frozen=True, dict=True):
             for file, text in layer.files.items()
             for rule in read_rules(name, file, text)
         ]
+
+    @cached_property
+    def scores(self) -> frozenset[str]:
+        """Those that any rule reads."""
+        return scores_read(self.rules)
 
     @cached_property
     def _policies(self) -> dict[str, Policy]:

@@ -70,6 +70,9 @@ class Dispatch(Struct, frozen=True):
             broken = Broken("result.postcondition", reason, id=record.id)
             broken.reply = reply
             raise broken
+        if flight.view.bundle.scores and not objection:
+            objection = await self.watch.screens.result(flight, settled.replaced or reply)
+            objection = objection or self._objection(flight)
         if objection:
             raise _withheld(objection, record.id)
         if ruling.intent and outcome.deliverable:

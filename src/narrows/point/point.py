@@ -54,6 +54,7 @@ class Point:
         self._dispatch = Dispatch(broker, log, watch)
         self.tenancy, self.refresh = watch.tenancy, watch.refresh
         self.flights, self.on_lease = watch.flights, watch.on_lease
+        self.screens = watch.screens
         self.upstreams: dict[str, Upstream] = {}  # by protocol
         self.approval_link: Callable[[str, str], Awaitable[str]] | None = None  # tenant, request
 
@@ -171,6 +172,8 @@ class Point:
             raise refusal if granted else not_granted(action) from None
         if granted and not errand and view.looks_up(action):
             call, looked_up = await look_up(partial(self.errand, task), view, action, call, place)
+        screened = granted and bundle.scores and bundle.policy(action).scores
+        scores = await self.screens.call(bundle, task, action, call) if screened else {}
         return Proposal(
             task=task,
             bundle=bundle.version,
@@ -181,6 +184,7 @@ class Point:
             reserve=dict(reserve or {}),
             looked_up=looked_up,
             origins=origins,
+            scores=scores,
             errand=errand,
         )
 
@@ -213,6 +217,8 @@ class Point:
         ) is None:
             reason = "The same call was already under way, and its reply is not to be had."
             raise Refused("request.joined", reason, "Check whether it took effect.", id=id)
+        if refusal := await self.screens.result(flight, reply):
+            raise refusal
         self._dispatch.acknowledge(ruling.intent)
         return reply
 
@@ -232,5 +238,7 @@ class Point:
             record = evidence.refused(task, action, refusal)
             sameness = (task.id, refusal.code, paid and (record.action, record.reason))
             with suppress(Refused):  # it is refused all the same
-                return refusal.recorded(await self._log.write_refusal(record, sameness))
+                refusal = refusal.recorded(await self._log.write_refusal(record, sameness))
+        with suppress(Refused):
+            await self.tenancy(task.tenant).refused(task, refusal.code)
         return refusal

@@ -34,7 +34,12 @@ class View(Struct, frozen=True):
             task, proposal.action, call.arguments, proposal.reservation, {}
         )
         facts = Facts(
-            task=task, authority=self.authority, call=call, health=proposal.health, classes=classes
+            task=task,
+            authority=self.authority,
+            call=call,
+            health=proposal.health,
+            classes=classes,
+            scores=proposal.scores,
         )
         return Ruling(decision=decide(request, self.bundle, facts, now), hash=request.hash)
 
@@ -70,6 +75,11 @@ class Tenancy:
         """I5: raises if the lease in hand no longer covers a call that depends on `names`."""
         require_health(self.keeper.health(), "R0")
         require_unrevoked(self.keeper.lease.denied if self.keeper.lease else frozenset(), names)
+
+    async def refused(self, task: Task, code: str) -> None:
+        """Only a grant with a trip-wire costs a visit to the broker."""
+        if (view := self._views.get(task.id)) and view.authority.grant.tripwire:
+            await self._broker.refused(task, code)
 
     async def charge(self, task: Task, view: View, meter: str) -> None:
         """I6: a remote point draws a slice in advance, so it stays bounded when it is cut off.

@@ -9,6 +9,7 @@ from pathlib import Path
 from narrows.contract.decide import Allow, Deny
 from narrows.contract.refusal import Refused
 from narrows.point.flights import Flight, Flights
+from narrows.point.screens import Screens
 from narrows.point.tenancy import Tenancy
 from narrows.wire.bundles import Bundles
 from narrows.wire.clock import Clock
@@ -33,6 +34,7 @@ class Watch:
         self._tenancies: dict[str, Tenancy] = {}
         self._background: set[asyncio.Task[None]] = set()
         self.flights = Flights()
+        self.screens = Screens(broker)
         self.on_lease: list[Callable[[str], None]] = []  # told the tenant, after each renewal
 
     def tenancy(self, tenant: str) -> Tenancy:
@@ -78,6 +80,7 @@ class Watch:
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
+        await self.screens.close()
 
     async def _review(self, tenant: str) -> None:
         for flight in self.flights:

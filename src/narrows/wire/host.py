@@ -80,6 +80,8 @@ def _files(bundle: Bundle, host: Host) -> Iterator[tuple[str, str]]:
             yield f"be made from {path:.200}", "READ"
     if any(server.command for server in bundle.servers.values()) and not readable("."):
         yield f"take code from its folder, {bundle.folder:.200}", "READ"
+    if bundle.screening.model and not readable(bundle.screening.model):
+        yield f"read {bundle.screening.model:.200}", "READ"
     for name, records in bundle.records.items():
         if records.file and not readable(records.file):
             yield f"read {records.file:.200}", "READ"

@@ -48,6 +48,7 @@ class Proposal(Struct, frozen=True, kw_only=True):
     reserve: dict[str, int] = {}  # by meter: the most that the call can use
     looked_up: dict[str, str] = {}  # a digest of each implicit target that the point found
     origins: dict[str, Origin] = {}  # by argument, for those that came as handles
+    scores: dict[str, int] = {}
     errand: How | None = None  # set for the kernel's own call
 
 
@@ -144,5 +145,11 @@ class Broker(LeaseIssuer, Protocol):
         """The classes that this call could carry."""
 
     async def root(self, task: Task) -> Task: ...
+
+    async def refused(self, task: Task, code: str) -> None:
+        """Counts a refusal against the task's trip-wire."""
+
+    async def suspect(self, task: Task, score: int) -> int:
+        """Notes a result's injection score, and returns the highest that the tree has read."""
 
     async def secret(self, tenant: str, name: str) -> str: ...

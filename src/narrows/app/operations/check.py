@@ -40,6 +40,8 @@ async def call(
         for n, a in zip(listed, map(".".join, listed.values()), strict=True)
     }
     action = tool if tool in bundle.tools else actions.get(tool, tool)
-    record = await rehearse(broker, bundle, task, authority, action, given)
+    record = await rehearse(
+        broker, visit.kernel.point.screens, bundle, task, authority, action, given
+    )
     shown = ("outcome", "action", "risk", "code", "reason", "targets", "needs")
     return {name: getattr(record, name) for name in shown}
