@@ -1,0 +1,1 @@
+"""One suite for the kernel contract, judged by what reaches a resource."""
