@@ -16,8 +16,9 @@ ANSWERS = {
 }
 
 
-def test_the_kernel_answers_as_the_model_does_and_every_kind_of_answer_comes_up():
-    assert compare(15_000, seed=0).keys() >= ANSWERS
+@pytest.mark.parametrize("seed", range(4))
+def test_the_kernel_answers_as_the_model_does_and_every_kind_of_answer_comes_up(seed):
+    assert compare(5000, seed).keys() >= ANSWERS
 
 
 @pytest.mark.parametrize(

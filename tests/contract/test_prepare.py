@@ -1,0 +1,101 @@
+import pytest
+
+from narrows.contract import canonical
+from narrows.contract.kinds import Place
+from narrows.contract.manifest import Argument, Errand, Returns
+from narrows.contract.prepare import MAX_TARGETS, prepare
+from tests.contract.rig import ACTION, bundle, code, tool
+
+TOOL = tool(
+    arguments={
+        "repo": Argument("path"),
+        "file": Argument("path", base="repo"),
+        "cc": Argument("email"),
+        "price": Argument("money", currency="USD"),
+        "note": Argument("content"),
+        "readers": Argument(lookup=Errand("s.readers")),
+        "edits.old": Argument("content"),
+        "edits.path": Argument("path"),
+    }
+)
+
+
+def prepared(arguments, the_tool=TOOL):
+    return prepare(the_tool, arguments, Place("/p"))
+
+
+@pytest.mark.parametrize(
+    ("given", "forwarded", "targets"),
+    [
+        (
+            {"repo": "r", "file": "x/../a"},
+            {"repo": "/p/r", "file": "/p/r/a"},
+            "repo=/p/r file=/p/r/a",
+        ),
+        ({"cc": "", "note": None, "edits": None}, None, ""),
+        ({"price": 1.5}, None, "price=1.50 USD"),
+        ({"price": "2 eur"}, {"price": "2 EUR"}, "price=2 EUR"),
+        (
+            {"edits": [{"old": "x", "path": "a"}]},
+            {"edits": [{"old": "x", "path": "/p/a"}]},
+            "edits.path=/p/a",
+        ),
+        ({"edits.old": "x"}, None, "'edits.old'=x"),
+        ({"a.b": "", "other": {"b": 1}}, None, 'a.b= other={"b":1}'),
+    ],
+)
+def test_what_is_forwarded_is_what_was_judged(given, forwarded, targets):
+    call = prepared(given)
+    assert call.arguments == (forwarded or given)
+    assert " ".join(f"{each.argument}={each.text}" for each in call.targets) == targets
+
+
+def test_content_is_judged_by_its_own_name_and_null_is_no_content():
+    call = prepared({"edits": [{"old": "x"}, {"old": "y"}], "note": None})
+    assert call.content == {"edits.old"}
+    assert [value.text for value in call.values("edits.old")] == ["x", "y"]
+
+
+def test_a_default_is_filled_in_and_judged():
+    defaults = tool(arguments={n: Argument(default="main") for n in ("branch", "base.branch")})
+    assert prepared({}, defaults).arguments == {"branch": "main"}
+    call = prepared({"branch": None, "base": {}}, defaults)
+    assert call.arguments == {"branch": "main", "base": {"branch": "main"}}
+    assert len(call.targets) == 2
+    assert prepared({"branch": "dev"}, defaults).arguments == {"branch": "dev"}
+
+
+@pytest.mark.parametrize("given", [{"readers": "me"}, {"file": "a"}, {"repo": 1}, {"price": True}])
+def test_a_target_that_cannot_be_judged_is_refused(given):
+    assert code(prepared, given) == "request.target"
+
+
+def test_input_past_a_limit_is_refused(monkeypatch):
+    assert len(prepared({"id": [1] * MAX_TARGETS}).targets) == MAX_TARGETS
+    assert code(prepared, {"id": [1] * (MAX_TARGETS + 1)}) == "request.too_large"
+    assert code(canonical.canonical, "\ud800") == "request.malformed"
+    monkeypatch.setattr(canonical, "MAX_BYTES", 4)
+    assert canonical.parse(b"1234") == 1234
+    assert code(canonical.parse, b"12345") == "request.too_large"
+
+
+def test_a_field_is_found_through_lists_and_wildcards():
+    data = {"a": [{"b": 1}, {"b": [2, None]}, "text"], "c": {"b": 3}}
+    assert list(canonical.select(data, "a.b")) == [1, 2]
+    assert list(canonical.select(data, "*.b")) == [1, 2, 3]
+
+
+def test_a_call_is_held_to_the_pinned_schema_and_its_value_is_not_repeated():
+    schema = {"properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    pinned = bundle(tool(definition={"inputSchema": schema}))
+    pinned.check_schema(ACTION, {"n": 1})
+    bundle().check_schema(ACTION, {"n": "anything"})
+    assert code(pinned.check_schema, ACTION, {}) == "request.schema"
+    with pytest.raises(Exception, match="at n: the value is not"):
+        pinned.check_schema(ACTION, {"n": "s3cret"})
+
+
+def test_an_errand_takes_only_what_its_template_names():
+    errand = Errand("s.undo", {"a": "$args.x.y", "b": "$args.x.y.z", "c": "$other", "d": 1})
+    assert errand.filled(args={"x": {"y": 5}}) == {"a": 5, "b": None, "c": "$other", "d": 1}
+    assert Returns(hidden=("a",)).inspected and not Returns(frozenset("c")).inspected

@@ -1,0 +1,55 @@
+"""What the contract says to people and programs, and whom it believes."""
+
+import pytest
+
+from narrows.contract.grant import Budget, busy
+from narrows.contract.identity import Agent, Identity, is_secure
+from narrows.contract.refusal import Escalated
+from narrows.contract.visible import visible
+from tests.contract.rig import TASK, code
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "shown"),
+    [
+        ("plain", {}, "plain"),
+        ("café\x1b\u202e\u2800\ufe0f", {}, "café⟨U+001B⟩⟨U+202E⟩⟨U+2800⟩⟨U+FE0F⟩"),
+        ("p\u0430y", {"exact": True}, "p⟨U+0430⟩y"),
+        ("a\n\t\r", {"lines": True}, "a\n\t⟨U+000D⟩"),
+        ("a\n", {}, "a⟨U+000A⟩"),
+    ],
+)
+def test_nothing_unseen_reaches_a_person(text, options, shown):
+    assert visible(text, **options) == shown
+
+
+def test_a_recorded_refusal_is_a_copy_that_says_the_same():
+    (refusal := Escalated("needs.approve", "Why.", "How.")).pending = "p"
+    copy = refusal.recorded("log-1")
+    assert copy.decision() == {"outcome": "escalate", "code": "needs.approve", "id": "log-1"}
+    assert (str(copy), copy.remedy, copy.pending, refusal.id) == ("Why. How.", "How.", "p", "")
+    assert busy(2).code == "budget.concurrency"
+
+
+def test_a_registered_agent_has_only_its_grants_and_a_stranger_is_of_the_highest_tier():
+    identity = Identity(agents={"known": Agent("dana", "low", ("g",))})
+    identity.require_grant("known", "g")
+    identity.require_grant("stranger", "other")
+    assert code(identity.require_grant, "known", "other") == "agent.grant"
+    assert identity.tier(TASK) == "high"
+
+
+def test_a_secret_goes_only_over_tls_or_to_this_machine():
+    assert all(map(is_secure, ["https://a.example", "http://localhost:1", "http://[::1]/"]))
+    unsafe = ["http://a.example", "http://192.0.2.1", "ftp://localhost", "a.example"]
+    disguised = ["https://me@a.example", "https://:pw@a.example", " https://a.example"]
+    assert not any(map(is_secure, unsafe + disguised))
+
+
+def test_a_metered_budget_has_nothing_of_a_currency_that_it_does_not_name():
+    metered, unmetered = Budget(calls=3, spend={"USD": 5}), Budget()
+    assert [metered.limit(meter) for meter in ("calls", "spend:USD", "spend:EUR")] == [3, 5, 0]
+    assert unmetered.limit("spend:USD") is None
+    for budget in (metered, unmetered, Budget(spend={})):
+        assert budget.with_meters(budget.meters()) == budget
+    assert unmetered.with_meters(metered.meters()) == metered
