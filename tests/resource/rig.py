@@ -31,7 +31,7 @@ class Rig:
 
     async def guard(self, audience="api", *, tenant=TENANT, **options):
         options.setdefault("credential", await resource_api.enrol(self.kernel, tenant, audience))
-        issuer = await resource_api.issuer(self.kernel)
+        issuer = await resource_api.issuer(self.kernel, tenant)
         guard = Guard(issuer, audience=audience, clock=self.kernel.clock, **options)
         self._stack.callback(guard.close)
         return guard

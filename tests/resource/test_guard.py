@@ -156,7 +156,7 @@ async def test_the_record_version_is_the_one_that_was_decided_on(rig):
 
 
 async def test_the_kernel_answers_only_a_resource_and_only_about_its_own_artifacts(rig):
-    issuer, artifact = await resource_api.issuer(rig.kernel), await rig.artifact("api.pay")
+    issuer, artifact = await resource_api.issuer(rig.kernel, TENANT), await rig.artifact("api.pay")
     of_task = await rig.kernel.broker.credentials.issue(rig.task)
     of_other = await resource_api.enrol(rig.kernel, TENANT, "other")
 

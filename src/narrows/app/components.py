@@ -4,7 +4,7 @@ import hashlib
 import secrets
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -20,6 +20,7 @@ from narrows.app.kernel import Kernel
 from narrows.app.web import Web
 from narrows.contract.canonical import Object, digest
 from narrows.contract.refusal import Refused
+from narrows.control.customer import ForCustomer
 from narrows.wire import rpc
 from narrows.wire.files import write_durably
 from narrows.wire.peer import INVITATION
@@ -30,16 +31,17 @@ _RECHECK_SECONDS = 1  # so a removed component is shut out within this
 class Components:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._store, self._clock = kernel, kernel.store, kernel.clock
-        self._admitted: dict[str, float] = {}
+        self._admitted: dict[str, tuple[float, list[str]]] = {}  # until when, and its tenants
 
-    async def invite(self, uses: int, seconds: float) -> str:
+    async def invite(self, uses: int, seconds: float, tenants: Sequence[str] = ()) -> str:
         pem, secret = await self._certificate(), secrets.token_urlsafe(32)
         der = ssl.PEM_cert_to_DER_cert(pem[pem.index(ssl.PEM_HEADER) :])
         await self._store.one(
-            "INSERT INTO invitations VALUES ($1, $2, $3)",
+            "INSERT INTO invitations VALUES ($1, $2, $3, $4)",
             digest("invitation", secret),
             uses,
             self._clock.now() + seconds,
+            " ".join(tenants),
         )
         own = (await self._kernel.log_keys.roots.signer("")).id
         roots = "~".join(filter(None, (",".join(self._kernel.premises.control_roots), own)))
@@ -59,13 +61,13 @@ class Components:
         """`offered` gives, for each first segment of a path, a Protocol and what implements it."""
 
         async def answer(request: Request) -> Response:
-            if not await self._admits(_bearer(request)):
+            if (tenants := await self._admits(_bearer(request))) is None:
                 return Response(status_code=401)
             if (role := offered.get(request.path_params["role"])) is None:
                 return Response(status_code=404)
-            return Response(
-                await rpc.serve(*role, request.path_params["name"], await request.body())
-            )
+            protocol, player = role[0], ForCustomer(role[1], tenants) if tenants else role[1]
+            name, body = request.path_params["name"], await request.body()
+            return Response(await rpc.serve(protocol, player, name, body))
 
         file = self._kernel.home / "peer.pem"
         write_durably(file, (await self._certificate()).encode())
@@ -80,28 +82,32 @@ class Components:
     async def _join(self, request: Request) -> Response:
         id, credential = f"c-{secrets.token_hex(6)}", secrets.token_urlsafe(32)
         async with self._store.transaction(durable=True) as queries:
-            if not await queries.one(
+            invited = await queries.one(
                 "UPDATE invitations SET uses = uses - 1"
-                " WHERE hash = $1 AND uses > 0 AND expires > $2 RETURNING uses",
+                " WHERE hash = $1 AND uses > 0 AND expires > $2 RETURNING tenants",
                 digest("invitation", _bearer(request)),
                 self._clock.now(),
-            ):
+            )
+            if invited is None:
                 return Response(status_code=401)
             await queries.one(
-                "INSERT INTO components VALUES ($1, $2, $3)",
+                "INSERT INTO components VALUES ($1, $2, $3, $4)",
                 id,
                 digest("component", credential),
                 self._clock.now(),
+                *invited,
             )
         return Response(msgspec.json.encode([id, credential]))
 
-    async def _admits(self, credential: str) -> bool:
+    async def _admits(self, credential: str) -> list[str] | None:
+        """The tenants that it is confined to, if any. None if it is not admitted."""
         hash, now = digest("component", credential), self._clock.steady()
-        if now >= self._admitted.get(hash, 0):
-            if not await self._store.one("SELECT 1 FROM components WHERE hash = $1", hash):
-                return False
-            self._admitted[hash] = now + _RECHECK_SECONDS
-        return True
+        if now >= self._admitted.get(hash, (0,))[0]:
+            row = await self._store.one("SELECT tenants FROM components WHERE hash = $1", hash)
+            if row is None:
+                return None
+            self._admitted[hash] = now + _RECHECK_SECONDS, row[0].split()
+        return self._admitted[hash][1]
 
     async def _certificate(self) -> str:
         """The key and the certificate that all replicas share. It is pinned, so it has no end."""

@@ -1,6 +1,7 @@
 """One role of a fleet, as a process of its own: `narrows serve --role`."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -120,10 +121,14 @@ def _offered(kernel: Kernel, role: Role) -> dict[str, tuple[Any, Any]]:
 
 async def _applied(kernel: Kernel, tenant: str, leave: asyncio.Event) -> bool:
     """A new fleet has no bundle until `apply` is run at a broker."""
+    told = ""
     while not leave.is_set():
-        with suppress(Refused):
+        try:
             await kernel.bundles.current(tenant)
             return True
+        except Refused as refusal:
+            if told != (told := refusal.code):
+                logging.getLogger(__name__).warning("waiting for a bundle: %s", refusal)
         with suppress(TimeoutError):
             await asyncio.wait_for(leave.wait(), 0.25)
     return False

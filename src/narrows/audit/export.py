@@ -55,13 +55,14 @@ async def ship(
 ) -> None:
     """Sends what control does not yet hold. One chain's trouble holds up no other."""
     trouble = None
-    for tenant, chain, shipped, signed in await store.all(
-        "SELECT tenant, id, shipped, weighed FROM chains JOIN log_extents ON chain = id"
-        " WHERE weighed > shipped"
+    for tenant, chain, shipped, newest in await store.all(
+        "SELECT * FROM (SELECT tenant, id, coalesce(shipped, 0) AS shipped,"
+        " (SELECT max(seq) FROM log WHERE log.chain = id) AS newest"
+        " FROM chains LEFT JOIN log_extents ON chain = id) AS chains WHERE newest > shipped"
     ):
         try:
             require_region(region, await control.region(tenant))  # before any of it has left
-            while shipped < signed and (found := await rows(store, chain, shipped)):
+            while shipped < newest and (found := await rows(store, chain, shipped)):
                 first, last = found[0][0], found[-1][0]
                 records = [allowlist.apply(body) for _, _, body in found]
                 inner = Shipment(chain=chain, first=first, last=last, records=records)
@@ -69,8 +70,12 @@ async def ship(
                 batch = Batch(chain=chain, first=first, last=last, sealed=sealed)
                 # Control may hold a shorter batch from this record on, whose answer was lost.
                 shipped = max(first, min(last, await control.deposit(tenant, region, days, batch)))
-                query = "UPDATE log_extents SET shipped = $2 WHERE chain = $1 AND shipped < $2"
-                await store.one(query, chain, shipped)
+                await store.one(
+                    "INSERT INTO log_extents (chain, shipped) VALUES ($1, $2) ON CONFLICT (chain)"
+                    " DO UPDATE SET shipped = $2 WHERE log_extents.shipped < $2",
+                    chain,
+                    shipped,
+                )
         except Refused as refusal:
             trouble = refusal
     if trouble:

@@ -10,12 +10,20 @@ def add_component(parser: ArgumentParser) -> None:
     invite = subcommand(group, "invite", job, _invite)
     invite.add_argument("--uses", type=int, default=1, help="how many may join by it (1)")
     invite.add_argument("--minutes", type=float, default=60, help="how long it lasts (60)")
+    job = "the broker is one customer's, and may name only this tenant; repeat it for more"
+    invite.add_argument("--tenant", action="append", default=[], metavar="NAME", help=job)
     subcommand(group, "list", "List those that have joined", _list)
     subcommand(group, "remove", "Shut one out", _remove).add_argument("id")
 
 
 def _invite(options: Namespace) -> None:
-    text = ask(options.config, "component.invite", uses=options.uses, seconds=options.minutes * 60)
+    text = ask(
+        options.config,
+        "component.invite",
+        uses=options.uses,
+        seconds=options.minutes * 60,
+        tenants=options.tenant,
+    )
     report(options, {"invitation": text}, text)
 
 

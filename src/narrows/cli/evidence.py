@@ -50,7 +50,7 @@ def _verify(options: Namespace) -> None:
 def _verify_file(options: Namespace) -> None:
     from narrows.audit.exported import MAX_LINE, verify_export
 
-    roots = options.root or [file.name for file in _roots().glob("k*")]
+    roots = options.root or [file.name for file in Path(home(), "roots").glob("k*")]
     try:
         with open(options.file, "rb") as file:
             signed = verify_export(iter(partial(file.readline, MAX_LINE), b""), roots)
@@ -63,14 +63,7 @@ def _verify_file(options: Namespace) -> None:
 
 
 def _export(options: Namespace) -> None:
-    link = Link(options.config, "log.export", fields=options.fields.replace(",", " ").split())
-    roots = _print(link)
-    _roots().mkdir(exist_ok=True)
-    for root in roots:
-        (_roots() / root).touch()
-    for known in _roots().iterdir():
-        if known.name not in roots:  # it has been revoked
-            known.unlink(missing_ok=True)
+    _print(Link(options.config, "log.export", fields=options.fields.replace(",", " ").split()))
 
 
 def _evidence(options: Namespace) -> None:
@@ -90,15 +83,10 @@ def _queries(options: Namespace) -> None:
     table(("TIME", "WHO", "BATCHES", "WHY"), rows)
 
 
-def _print(link: Link) -> Any:
+def _print(link: Link) -> None:
     for lines in link:
         sys.stdout.writelines(f"{json.dumps(line)}\n" for line in lines)
     sys.stdout.flush()
-    return link.result()
-
-
-def _roots() -> Path:
-    return Path(home(), "roots")
 
 
 def _removed(count: int) -> str:

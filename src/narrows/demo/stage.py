@@ -69,7 +69,9 @@ async def stage(folder: Path) -> AsyncIterator[Stage]:
         await apply_file(kernel, project / "narrows.toml", tenant)
         credential = await resource_api.enrol(kernel, tenant, AUDIENCE)
 
-        guard = Guard(await resource_api.issuer(kernel), audience=AUDIENCE, credential=credential)
+        guard = Guard(
+            await resource_api.issuer(kernel, tenant), audience=AUDIENCE, credential=credential
+        )
         await stack.enter_async_context(guard.lifespan())
         payments = Payments(guard, office.vendors)
         app.mount("/pay", Starlette(routes=payments.routes))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from narrows.wire.host import Host
 
 BUNDLE_LIFETIME = 365 * 86_400
+_REMEDY = "Run `narrows apply`, with the same customer key, or none, at every broker and gateway."
 
 
 class Bundles:
@@ -46,7 +47,10 @@ class Bundles:
         if bundle is None or bundle.version != version:
             raw = await self._control.bundle(tenant, version)
             keys = await fetch_keys(self._control, tenant, "bundle", self._roots)
-            bundle = self._verified(raw, keys, tenant, version)
+            try:
+                bundle = self._verified(raw, keys, tenant, version)
+            except Refused as refusal:
+                raise Refused(refusal.code, refusal.reason, refusal.remedy or _REMEDY) from None
             self.admit(bundle)
             if tenant not in self._newest or version > self._newest[tenant].version:
                 self._newest[tenant] = bundle

@@ -5,8 +5,12 @@ from narrows.contract.refusal import Refused
 
 
 @operation
-async def invite(visit: Visit, uses: int, seconds: float) -> str:
-    return await _components(visit).invite(uses, seconds)
+async def invite(visit: Visit, uses: int, seconds: float, tenants: list[str]) -> str:
+    if tenants and visit.kernel.role != "control":
+        raise Refused("fleet.role", "--tenant is for a broker's invitation.", "Run it at control.")
+    if any(name.split() != [name] for name in tenants):
+        raise Refused("fleet.tenant", "A tenant's name is one word.", "Repeat --tenant for each.")
+    return await _components(visit).invite(uses, seconds, tenants)
 
 
 @operation

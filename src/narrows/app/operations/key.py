@@ -53,6 +53,7 @@ async def revoke(visit: Visit, id: str) -> None:
             raise Refused("key.log", reason, "Run `narrows key rotate log`.")
         case "root":
             await kernel.log_keys.roots.revoke(tenant, id)
+            (kernel.home / "roots" / id).unlink(missing_ok=True)
             await _note(visit, "revoke", name=f"key:{id}")
         case _ if kernel.role == "control":
             await _note(visit, "revoke", name=f"key:{id}")

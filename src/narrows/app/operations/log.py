@@ -71,8 +71,8 @@ async def verify(visit: Visit) -> list[Verified]:
 
 
 @operation
-async def export(visit: Visit, fields: list[str]) -> list[str]:
-    """Sends the lines as items, and returns the roots that vouch for them."""
+async def export(visit: Visit, fields: list[str]) -> None:
+    """Sends the lines as items. The roots are noted in the home, for checks with no kernel."""
     kernel, tenant, allowed = visit.kernel, visit.tenant, visit.kernel.premises.fields
     allowlist = Allowlist(kernel.part(_export_key), chosen(fields or allowed, allowed))
     await kernel.log.checkpoint()
@@ -85,7 +85,8 @@ async def export(visit: Visit, fields: list[str]) -> list[str]:
             lines = []
         lines.append(line)
     await visit.send(lines)
-    return [root["kid"] for root in await kernel.log_keys.roots.public(tenant)]
+    for root in await kernel.log_keys.roots.public(tenant):
+        write_durably(kernel.home / "roots" / root["kid"], b"")
 
 
 @operation
