@@ -20,6 +20,7 @@ from narrows.wire.home import SOCKET
 REPOSITORY = Path(__file__).parent.parent
 PROGRAMS = REPOSITORY / "benchmarks/programs"
 NARROWS = Path(sys.executable).with_name("narrows")
+PYTHON = f"{sys.base_prefix}/bin/python3"  # with none of the packages of narrows
 
 POLICY = """
 permit (principal, action, resource);
@@ -49,7 +50,7 @@ ALLOW = """
 
 def confined_echo(more: int = 0) -> str:
     """Its R1 tool returns a class, as a read of the project's files does."""
-    command = json.dumps([sys.executable, "echo.py", str(more)])
+    command = json.dumps([PYTHON, "echo.py", str(more)])
     tools = TOOLS.replace('risk = "R1"', 'risk = "R1", returns = { class = "project" }')
     return f"[servers.echo]\ncommand = {command}\n{tools}"
 
@@ -104,7 +105,7 @@ class Bench(ExitStack):
         return self.listening(sys.executable, PROGRAMS / "origin.py", "{port}", *certificate)
 
     def direct(self) -> Mcp:
-        return Mcp(Pipes(self.start(sys.executable, PROGRAMS / "echo.py")))
+        return Mcp(Pipes(self.start(PYTHON, PROGRAMS / "echo.py")))
 
 
 class Project:

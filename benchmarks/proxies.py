@@ -1,186 +1,81 @@
-"""What the two proxies cost: time to a model's first token, and the speed of a large download.
+"""The ways out of `narrows run`. The clients of narrows' arms run inside the real sandbox."""
 
-    python benchmarks/proxies.py [--calls 500] [--megabytes 500] [--rounds 5]
-
-The origin, a bare aiohttp relay and the kernel each have a process of their own, on loopback.
-Arms are interleaved. It prints one JSON object a line.
-"""
-
-import argparse
-import asyncio
-import http.client
-import json
-import multiprocessing
 import os
-import socket
-import subprocess
-import tempfile
-import time
-from pathlib import Path
-from statistics import median, quantiles
+import shutil
+import sys
+from functools import partial
 
-import aiohttp
-import uvloop
-from aiohttp import web
+from benchmarks.bench import PROGRAMS, Bench, Project
+from benchmarks.clients import Pipes
+from benchmarks.measure import Figure, in_turns
 
-from narrows.adapters.egress.tls import Authority
-from narrows.app.exits import Exits
-from narrows.app.kernel import Kernel
-from narrows.config import builtin, model, network
-from narrows.contract.bundle import OPERATOR, Bundle, Sandbox
-from narrows.contract.grant import Budget, Grant
-
-EVENTS = (
-    b'data: {"choices": [{"delta": {"content": "Hello"}}]}\n\n',
-    b'data: {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 1}}\n\n',
-    b"data: [DONE]\n\n",
+_MEBIBYTES = 300
+_CERTIFY = (
+    "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 1 -subj /CN=origin"
+    " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out origin.pem"
 )
-MEGABYTE = bytes(1 << 20)
-LISTENERS = {
-    name: socket.create_server(("127.0.0.1", 0))
-    for name in ("plain", "tls", "tunnel", "relay", "egress", "model")
-}
-PORT = {name: listener.getsockname()[1] for name, listener in LISTENERS.items()}
-AT = {name: f"127.0.0.1:{port}" for name, port in PORT.items()}
-WORLD = Authority("benchmark")
 
 
-async def serve(handler, **contexts):
-    await (runner := web.ServerRunner(web.Server(handler, access_log=None))).setup()
-    for name, context in contexts.items():
-        await web.SockSite(runner, LISTENERS[name], ssl_context=context).start()
-    await asyncio.Event().wait()
+def model(bench: Bench):
+    origin, _ = bench.origin()
+    relay, _ = bench.listening(sys.executable, PROGRAMS / "relay.py", "{port}", origin)
+    config = f"""
+[model]
+url = "{origin}"
+secret = "key"
+prices."*" = {{ input = "0.01 USD", output = "0.05 USD" }}
 
+[grants.default.sandbox]
+read = ["."]
+"""
+    project, client = Project(bench, config).apply(), PROGRAMS / "first_token.py"
+    project.run("secret", "set", "key", input="a key")
+    shutil.copy(client, project.folder)
 
-async def origin(folder):
-    async def answer(request):
-        await request.content.read()
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        if request.method == "GET":
-            response.content_length = int(request.path[1:]) << 20
-        await response.prepare(request)
-        if request.method == "GET":
-            for _ in range(int(request.path[1:])):
-                await response.write(MEGABYTE)
-        else:
-            for event in EVENTS:
-                await response.write(event)
-                await asyncio.sleep(0.002)
-        return response
+    def outside(url: str, key: str = "none") -> Pipes:
+        return Pipes(bench.start(sys.executable, client, OPENAI_BASE_URL=url, OPENAI_API_KEY=key))
 
-    context = WORLD.context("127.0.0.1")
-    await serve(answer, plain=None, tls=context, tunnel=context)
-
-
-async def relay(folder):
-    async def pass_on(request):
-        url, body = f"http://{AT['plain']}{request.path}", await request.content.read()
-        async with session.post(url, data=body) as answer:
-            response = web.StreamResponse(headers={"Content-Type": answer.content_type})
-            await response.prepare(request)
-            async for chunk in answer.content.iter_any():
-                await response.write(chunk)
-        return response
-
-    async with aiohttp.ClientSession() as session:
-        await serve(pass_on, relay=None)
-
-
-async def kernel(folder):
-    os.environ["SSL_CERT_FILE"] = str(folder / "world.pem")
-    provider = model.Table(
-        f"http://{AT['plain']}", "key", prices={"*": model.PriceTable("1 USD", "5 USD")}
-    )
-    servers, tools = builtin.parts(provider)
-    rules = (f"GET {AT['plain']}", f"GET {AT['tls']}", AT["tunnel"])
-    bundle = Bundle(
-        tenant="benchmark",
-        servers=servers,
-        tools=tools,
-        grants={"default": Grant(budget=Budget(calls=10**9, bytes=10**15, spend={"USD": 10**9}))},
-        sandboxes={"default": Sandbox(network=rules)},
-    )
-    async with Kernel(folder) as running:
-        await running.publish(builtin.complete(bundle, network.Table(), provider))
-        await running.broker.secrets.set("benchmark", "key", "key")
-        task = await running.broker.start("benchmark", "default", "agent", OPERATOR)
-        exits = Exits(running, bundle, task, None)
-        (folder / "roots.pem").write_text(exits.authority + WORLD.pem)
-        await exits.serve(LISTENERS["egress"], LISTENERS["model"])
-        await asyncio.Event().wait()
-
-
-def first_token(connection, body):
-    start = time.perf_counter()
-    connection.request("POST", "/v1/chat/completions", body)
-    response = connection.getresponse()
-    first, elapsed = response.readline(), time.perf_counter() - start
-    assert b"Hello" in first and b"[DONE]" in response.read(), first
-    return elapsed * 1000
-
-
-def measure_tokens(calls, prompt_bytes):
-    messages = [{"role": "user", "content": "word " * 100}] * (prompt_bytes // 500)
-    body = json.dumps({"model": "m", "stream": True, "messages": messages}).encode()
-    arms = {name: http.client.HTTPConnection(AT[name]) for name in ("plain", "relay", "model")}
-    rounds = [[first_token(arm, body) for arm in arms.values()] for _ in range(calls + 20)][20:]
-    direct, relayed, proxied = (quantiles(arm, n=100) for arm in zip(*rounds, strict=True))
-    return {
-        "first token, prompt bytes": prompt_bytes,
-        "direct p50 ms": round(direct[49], 3),
-        "relay adds p50 ms": round(relayed[49] - direct[49], 3),
-        "narrows adds p50 ms": round(proxied[49] - direct[49], 3),
-        "narrows adds p99 ms": round(proxied[98] - direct[98], 3),
-        "times the relay": round((proxied[49] - direct[49]) / (relayed[49] - direct[49]), 2),
+    clients = {
+        "direct": outside(f"{origin}/v1"),
+        "relay": outside(f"{relay}/v1"),
+        "`run`": Pipes(project.start("run", "--", sys.executable, client.name)),
+        "`serve`": outside(f"{project.serve()}/model", project.credential()),
     }
+    for name, size in (("500 B", 500), ("100 kB", 100_000)):
+        turns = in_turns({arm: each.times_itself(size) for arm, each in clients.items()}, 5)
+        added = partial(turns.p50, over="direct")
+        for way in ("`run`", "`serve`"):
+            what = f"Added to the first token, {name} prompt, under {way}"
+            yield Figure(what, added(way), "a bare relay", added("relay"), 2)
 
 
-def download(folder, url, proxy, megabytes):
-    words = ["curl", "-qsSf", "--cacert", folder / "roots.pem", "--noproxy", "", "--proxy", proxy]
-    words += ["-o", os.devnull, "-w", "%{size_download} %{speed_download}", f"{url}/{megabytes}"]
-    size, speed = subprocess.run(words, check=True, capture_output=True).stdout.split()
-    assert int(size) == megabytes << 20
-    return float(speed) / 2**20
+def download(bench: Bench):
+    bench.run(*_CERTIFY.split())
+    certificate, both = bench.folder / "origin.pem", bench.folder / "both.pem"
+    both.write_text(certificate.read_text() + (bench.folder / "key.pem").read_text())
+    plain, inspected, tunnelled = (
+        bench.origin(*tls)[0].removeprefix("http://") for tls in ([], [both], [both])
+    )
+    rules = f'"GET {plain}", "GET {inspected}", "{tunnelled}"'
+    config = f'[grants.default.sandbox]\nread = ["."]\nnetwork = [{rules}]\n'
+    project = Project(bench, config, SSL_CERT_FILE=str(certificate)).apply()
+    shutil.copy(certificate, project.folder)
 
+    def fetch(run, url: str, *options: object) -> float:
+        written = ["-o", os.devnull, "-w", "%{size_download} %{time_total}"]
+        said = run("curl", "-qsSf", "--noproxy", "", *options, *written, f"{url}/file/{_MEBIBYTES}")
+        assert int(said.split()[0]) == _MEBIBYTES << 20
+        return _MEBIBYTES / float(said.split()[1])
 
-def measure_download(folder, name, options):
-    url = f"{'http' if name == 'plain' else 'https'}://{AT[name]}"
-    rounds = [
-        [download(folder, url, proxy, options.megabytes) for proxy in ("", AT["egress"])]
-        for _ in range(options.rounds)
-    ]
-    direct, proxied = map(median, zip(*rounds, strict=True))
-    return {
-        "download": name,
-        "direct MiB/s": round(direct),
-        "narrows MiB/s": round(proxied),
-        "share of direct": round(proxied / direct, 2),
-    }
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name, default in (("--calls", 500), ("--megabytes", 500), ("--rounds", 5)):
-        parser.add_argument(name, type=int, default=default)
-    options, fork = parser.parse_args(), multiprocessing.get_context("fork")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "world.pem").write_text(WORLD.pem)
-        roles = [
-            fork.Process(target=lambda role=role: uvloop.run(role(folder)))
-            for role in (origin, relay, kernel)
-        ]
-        try:
-            for role in roles:
-                role.start()
-            for prompt_bytes in (500, 100_000):
-                print(json.dumps(measure_tokens(options.calls, prompt_bytes)), flush=True)
-            for site in ("plain", "tunnel", "tls"):
-                print(json.dumps(measure_download(folder, site, options)), flush=True)
-        finally:
-            for role in roles:
-                role.kill()
-
-
-if __name__ == "__main__":
-    main()
+    for what, url, trust in (
+        ("plain HTTP", f"http://{plain}", ()),
+        ("TLS that the proxy inspects", f"https://{inspected}", ()),
+        ("a tunnel", f"https://{tunnelled}", ("--cacert", certificate.name)),
+    ):
+        arms = {
+            "direct": partial(fetch, bench.run, url, "--cacert", certificate),
+            "narrows": partial(fetch, partial(project.run, "run", "--"), url, *trust),
+        }
+        turns = in_turns(arms, 3, warm=1)
+        ours, theirs = turns.p50("narrows"), turns.p50("direct")
+        yield Figure(f"A large download, by {what}", ours, "direct", theirs, 0.5, "MiB/s")

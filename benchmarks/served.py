@@ -1,15 +1,23 @@
 """Calls through `narrows serve`. Every arm ends at the same origin, over HTTP."""
 
+import asyncio
+import json
 import os
 import selectors
 import time
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
+
+from cryptography.fernet import Fernet
 
 from benchmarks import peers
 from benchmarks.bench import ALLOW, TOOLS, Bench, Project
-from benchmarks.clients import Http, Mcp
-from benchmarks.measure import Arm, Figure, in_turns
+from benchmarks.clients import Http, Mcp, Pipes
+from benchmarks.measure import Arm, Figure, Turns, fresh, in_turns
+from narrows.client import Client
+from tests.cluster import Cluster
 
 CLIENTS = 32
 RISKS = ("R0", "R1", "R2")
@@ -38,22 +46,74 @@ def latency(bench: Bench):
     forge, token, _ = peers.contextforge(bench, f"{origin}/mcp")
     project = Project(bench, _config(origin)).apply()
     url, credential = project.serve(), project.credential()
-    ours, version = Mcp.at(f"{url}/mcp", credential), {"A2A-Version": "1.0"}
-    arms = {risk: partial(ours.call, risk.lower()) for risk in RISKS} | {
-        "direct": partial(Mcp.at(f"{origin}/mcp").call, "r0"),
-        "ContextForge": partial(Mcp.at(forge, token).call, "echo-r0"),
+    settings = {
+        "NARROWS_HOME": str(project.home),
+        "NARROWS_CONFIG": f"{project.folder}/narrows.toml",
+    }
+    runner, stack = bench.enter_context(asyncio.Runner()), AsyncExitStack()
+    bench.callback(lambda: runner.run(stack.aclose()))
+    with patch.dict(os.environ, settings):
+        client = runner.run(stack.enter_async_context(Client.from_env()))
+        task = runner.run(stack.enter_async_context(client.task()))
+
+    async def by_client() -> float:
+        text, began = fresh(), time.perf_counter()
+        assert await task.call("api.find", text=text) == {"text": text}
+        return time.perf_counter() - began
+
+    arms = _mcp_arms(f"{url}/mcp", credential, origin, forge, token) | {
         "api": Http(f"{url}/api/v1/call", credential).echoes(_api_call),
         "api direct": Http(f"{origin}/echo").echoes(_api_call),
-        "a2a": Http(f"{url}/a2a/peer", credential, **version).echoes(_a2a_message),
+        "client": lambda: runner.run(by_client()),
+        "a2a": Http(f"{url}/a2a/peer", credential, **{"A2A-Version": "1.0"}).echoes(_a2a_message),
         "a2a direct": Http(f"{origin}/a2a").echoes(_a2a_message),
     }
-    turns = in_turns(arms, 10, warm=10)
-    beside = "ContextForge", turns.p50("ContextForge", "direct")
-    for risk in RISKS:
-        what = f"Added p50 of MCP over HTTP, {risk}"
-        yield Figure(what, turns.p50(risk, "direct"), *beside, 0.05)
-    yield Figure("Added p50 of the HTTP gateway, R1", turns.p50("api", "api direct"), *beside, 0.05)
-    yield Figure("Added p50 of the A2A gateway, R2", turns.p50("a2a", "a2a direct"), *beside)
+    turns = in_turns(arms, 10)
+    yield from _added(turns, "MCP over HTTP")
+    for way, arm, direct, target in (
+        ("the HTTP gateway, R1", "api", "api direct", 0.05),
+        ("`narrows.client` and the HTTP gateway, R1", "client", "api direct", None),
+        ("the A2A gateway, R2", "a2a", "a2a direct", 0.05),
+    ):
+        beside = "ContextForge", turns.p50("ContextForge", "direct"), target
+        yield Figure(f"Added p50 of {way}", turns.p50(arm, direct), *beside)
+
+
+def fleet(bench: Bench):
+    """Control and a broker on PostgreSQL, and a gateway: three processes, with TLS between."""
+    origin, _ = bench.origin()
+    forge, token, _ = peers.contextforge(bench, f"{origin}/mcp")
+    cluster, above = bench.enter_context(Cluster()), {}
+    members, peer = {}, []
+    for role in ("control", "broker", "gateway"):
+        settings = above | {"NARROWS_TENANT": "fleet", "NARROWS_HOST_PRIVATE": "127.0.0.0/8"}
+        if role != "gateway":
+            key = Fernet.generate_key().decode()
+            settings |= {"NARROWS_DATABASE": cluster.database(), "NARROWS_SEAL_KEY": key}
+        member = members[role] = Project(bench, _config(origin), **settings)
+        ports = ("--listen=127.0.0.1:0", "--peer-listen=127.0.0.1:0")
+        told = Pipes(member.start("serve", "--json", f"--role={role}", *ports, *peer))
+        if role != "gateway":
+            peer = [f"--peer={json.loads(told.receive())['peer']}"]
+            invited = json.loads(member.run("component", "invite", "--json"))
+            above = {"NARROWS_INVITATION": invited["invitation"]}
+    members["broker"].run("apply", "--yes")
+    url = f"http://localhost:{json.loads(told.receive())['port']}/mcp"
+    turns = in_turns(_mcp_arms(url, members["broker"].credential(), origin, forge, token), 6)
+    yield from _added(turns, "MCP through a fleet on PostgreSQL")
+
+
+def _mcp_arms(url: str, credential: str, origin: str, forge: str, token: str) -> dict[str, Arm]:
+    ours = Mcp.at(url, credential)
+    return {risk: partial(ours.call, risk.lower()) for risk in RISKS} | {
+        "direct": partial(Mcp.at(f"{origin}/mcp").call, "r0"),
+        "ContextForge": partial(Mcp.at(forge, token).call, "echo-r0"),
+    }
+
+
+def _added(turns: Turns, way: str) -> list[Figure]:
+    beside = "ContextForge", turns.p50("ContextForge", "direct"), 0.05
+    return [Figure(f"Added p50 of {way}, {r}", turns.p50(r, "direct"), *beside) for r in RISKS]
 
 
 def throughput(bench: Bench):
@@ -85,6 +145,9 @@ def _crowd(url: str, credential: str, tool: str) -> Arm:
     clients = [Mcp.at(url, credential) for _ in range(CLIENTS)]
 
     def turn() -> float:
+        for client in clients:  # a gateway may have closed it while the others had their turns
+            client.line.connection.close()
+            client.line.connection.connect()
         began, calls = time.perf_counter(), 0
         with selectors.DefaultSelector() as waiting:
             for client in clients:

@@ -1,12 +1,11 @@
-"""Starts each peer at its fastest setting that still does its job. The pins are beside this file."""
+"""Starts each peer at its fastest setting that does its job. Their pins are beside this file."""
 
 import secrets
-import sys
 from subprocess import Popen
 
 from msgspec import json
 
-from benchmarks.bench import PROGRAMS, REPOSITORY, Bench
+from benchmarks.bench import PROGRAMS, PYTHON, REPOSITORY, Bench
 from benchmarks.clients import Http, Mcp, Pipes
 
 _TOOLS = REPOSITORY / ".tools"
@@ -35,7 +34,7 @@ _CONTEXTFORGE_SECRETS = (
 
 def agentmesh(bench: Bench) -> Mcp:
     command = (_TOOLS / "agentmesh/bin/agentmesh", "proxy", "--policy", "moderate", "--no-footer")
-    server = (f"--target={sys.executable}", f"--target={PROGRAMS / 'echo.py'}")
+    server = (f"--target={PYTHON}", f"--target={PROGRAMS / 'echo.py'}")
     return Mcp(Pipes(bench.start(*command, *server, **_QUIET)))
 
 
