@@ -49,6 +49,7 @@ def test_keys_in_an_hsm_sign_bundles_and_vouch_for_exports(project, token, tmp_p
 
     assert "cannot sign" in fails("key", "rotate", "log", "--uri", "hsm:3", "--public", "1.pem")
     assert "could not find" in fails("key", "rotate", "log", "--uri", "hsm:9")
+    assert "no P-256" in fails("key", "rotate", "log", "--uri=hsm:3", "--public=narrows.toml")
     assert "in use" in fails("key", "rotate", "log", "--uri", "hsm:2")
     assert "no HSM or KMS" in fails("key", "rotate", "log", "--uri", "file2:key.pem")
 

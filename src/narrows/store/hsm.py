@@ -3,12 +3,13 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from urllib.parse import parse_qs, urlsplit
 
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
+from joserfc.errors import JoseError
 from joserfc.jwk import ECKey
 from joserfc.util import urlsafe_b64encode
 
@@ -66,8 +67,11 @@ def enrol(uri: str, public: str) -> KeptSigner:
             label = parse_qs(parts.query).get("label", [None])[0]
             _, found = HSMSigner.import_(int(parts.path) if parts.path else None, label, _pin)
             public = found.keyval["public"]
-        if (key := ECKey.import_key(public)).curve_name != "P-256":
-            raise ValueError("it is not a P-256 key")
+    key = None
+    with suppress(JoseError, ValueError):
+        key = ECKey.import_key(public)
+    if key is None or key.curve_name != "P-256":
+        raise Refused("key.uri", "That is no P-256 public key.", "Use an ECDSA P-256 key, as PEM.")
     signer = KeptSigner(uri, key)
     signer.signature(b"narrows/probe/v1")
     return signer

@@ -5,7 +5,8 @@ The store holds, sealed, either a private key or the URI of one in an HSM or a K
 
 import asyncio
 import json
-from typing import Literal
+import time
+from typing import Literal, Protocol
 
 from cryptography.fernet import Fernet
 from joserfc.jwk import ECKey
@@ -16,11 +17,14 @@ from narrows.contract.published import Published, Vouched
 from narrows.contract.refusal import Refused
 from narrows.contract.signed import Line, LocalSigner, Purpose, Signer, require_signable
 from narrows.store.database import Store
-from narrows.wire.clock import Clock
 
 _NO_TENANT = "*"  # the roots are the store's own
 _PEM = b"-----BEGIN"
 _LINE = "tenant = $1 AND purpose = $2"
+
+
+class Clock(Protocol):
+    def now(self) -> float: ...
 
 
 class Key(Struct, frozen=True):
@@ -50,7 +54,8 @@ class LineSigner:
 
 class Keyring:
     def __init__(self, store: Store, seal: Fernet, line: Line, clock: Clock | None = None):
-        self._store, self._seal, self.line, self._clock = store, seal, line, clock or Clock()
+        self._store, self._seal, self.line = store, seal, line
+        self._now = clock.now if clock else time.time
         self._unsealed: dict[str, LineSigner] = {}
         self.roots: Keyring = self if line == "root" else Keyring(store, seal, "root", clock)
 
@@ -126,7 +131,7 @@ class Keyring:
             f"UPDATE keys SET retires = $3 WHERE {_LINE} AND retires IS NULL"
             " AND generation < (SELECT generation FROM keys WHERE id = $4)",
             *self._line(tenant),
-            self._clock.now() + seconds,
+            self._now() + seconds,
             before,
         )
 
@@ -135,7 +140,7 @@ class Keyring:
             found = await queries.one(
                 f"UPDATE keys SET revoked = $3 WHERE {_LINE} AND id = $4 RETURNING id",
                 *self._line(tenant),
-                self._clock.now(),
+                self._now(),
                 id,
             )
         return found is not None
@@ -153,7 +158,7 @@ class Keyring:
             f"SELECT id, public, sealed FROM keys WHERE {_LINE} AND revoked IS NULL"
             " AND (retires IS NULL OR retires > $3) ORDER BY generation",
             *self._line(tenant),
-            self._clock.now(),
+            self._now(),
         )
 
     async def _add(self, tenant: str, signer: Signer, secret: bytes, *, after: int) -> bool:
@@ -166,7 +171,7 @@ class Keyring:
                 signer.id,
                 json.dumps(signer.public),
                 self._seal.encrypt(secret).decode(),
-                self._clock.now(),
+                self._now(),
             )
         return added is not None
 
