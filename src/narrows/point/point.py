@@ -126,11 +126,14 @@ class Point:
             failure = Refused("kernel.error", f"The kernel failed: {type(error).__name__}.")
             raise await self._record(task, action, failure, paid) from error
 
-    async def refuse(self, task: Task, action: str, refusal: Refused) -> Refused:
+    async def refuse(
+        self, task: Task, action: str, refusal: Refused, *, paid: bool = False
+    ) -> Refused:
         """Charges for, and records, a request that an adapter could not even read."""
         try:
             tool = (await self.view(task)).bundle.tools.get(action)
-            await self.broker.charge(task, tool.meter if tool else "calls", 1)
+            if not paid:
+                await self.broker.charge(task, tool.meter if tool else "calls", 1)
         except Refused:
             return await self._record(task, action, refusal, paid=False)
         return await self._record(task, action, refusal, paid=True)

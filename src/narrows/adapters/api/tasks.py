@@ -84,7 +84,10 @@ class TaskApi:
     async def _delegate(self, request: Request, terms: Terms) -> Object:
         wish = await messages.read(request, Object, 2**16)
         await self._point.broker.charge(await self._admitted(terms), "calls", 1)
-        return await self._handed(await self._steward.delegate(terms.task, wish), terms)
+        try:
+            return await self._handed(await self._steward.delegate(terms.task, wish), terms)
+        except Refused as refusal:
+            raise await self._point.refuse(terms.task, "delegate", refusal, paid=True) from None
 
     async def _claim(self, request: Request, terms: Terms) -> Object:
         child = await self._steward.descendant(

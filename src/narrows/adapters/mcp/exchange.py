@@ -55,6 +55,8 @@ class Exchange:
         self.state: str | None = None
         self._open = True  # the client is waiting on `request`
         self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
+        early = request.params.get("inputResponses")  # from a client that knows the questions
+        self._early: Json = dict(early) if isinstance(early, dict) else {}
         self._resumed: asyncio.Event | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._deaf = self._gone = False
@@ -74,6 +76,8 @@ class Exchange:
         stateless = request.revision == STATELESS
         if self._deaf or (stateless and request.method not in _MAY_NEED_INPUT):
             raise _unanswerable()
+        if stateless and isinstance(early := self._early.pop(key, None), dict):
+            return early
         if not (stateless and key) or key in self._questions:
             key = f"narrows-{next(_keys)}"
         answer: asyncio.Future[Json] = asyncio.Future()

@@ -14,7 +14,7 @@ from narrows.adapters.mcp.peer import Call, Lost, NotSent, Peer
 from narrows.adapters.mcp.revisions import REVISION, STATELESS
 from narrows.contract.refusal import Refused
 
-_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 _NO_DEADLINE = aiohttp.ClientTimeout(total=None, sock_connect=30)
 _MAX_ERRANDS = 256
 _RETRY_SECONDS = 1.0
@@ -172,8 +172,8 @@ class RemoteChannel:
         if REVISION not in params.get("_meta", ()):
             return {}
         mirrored = {"MCP-Protocol-Version": STATELESS, "Mcp-Method": method}
-        if method in _NAMED_BY:
-            mirrored["Mcp-Name"] = params[_NAMED_BY[method]]
+        if method in NAMED_BY:
+            mirrored["Mcp-Name"] = params[NAMED_BY[method]]
         if method == "tools/call":
             schema = self._tools.get(params["name"], {}).get("inputSchema")
             mirrored.update(mirrored_arguments(schema, params["arguments"]))

@@ -16,7 +16,7 @@ from narrows.adapters.mcp import jsonrpc
 from narrows.adapters.mcp.catalog import Catalog
 from narrows.adapters.mcp.gateway import Gateway
 from narrows.adapters.mcp.jsonrpc import Json, RpcError
-from narrows.adapters.mcp.remote import header_value, mirrored_arguments
+from narrows.adapters.mcp.remote import NAMED_BY, header_value, mirrored_arguments
 from narrows.adapters.mcp.revisions import CAPABILITIES, HANDSHAKES, REVISION, STATELESS
 from narrows.adapters.oauth.gate import Gate
 from narrows.contract import canonical
@@ -31,7 +31,6 @@ _HEADER_MISMATCH = -32020
 _MISSING_CAPABILITY = -32021
 _MAX_BACKLOG = 2**20
 _KEEPALIVE_SECONDS = 20
-_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 _HANDSHAKES = {None, *(revision.encode() for revision in HANDSHAKES)}
 _STATUS = {jsonrpc.PARSE_ERROR: 400, jsonrpc.INVALID_REQUEST: 400}
 _STATELESS_STATUS = _STATUS | {
@@ -298,7 +297,7 @@ def _require_stateless(message: Any, meta: Any, headers: Headers) -> None:
         raise _Unacceptable(400, reason, jsonrpc.INVALID_PARAMS)
     _require_mirrored(headers, "MCP-Protocol-Version", revision)
     _require_mirrored(headers, "Mcp-Method", method)
-    if type(name := message["params"].get(_NAMED_BY.get(method))) is str:
+    if type(name := message["params"].get(NAMED_BY.get(method))) is str:
         _require_mirrored(headers, "Mcp-Name", name)
     if method == "initialize":
         raise _Unacceptable(404, f"{STATELESS} has no `initialize`.", jsonrpc.METHOD_NOT_FOUND)

@@ -1,0 +1,1 @@
+from narrows.testing import narrows_kernel  # noqa: F401
