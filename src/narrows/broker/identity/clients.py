@@ -21,7 +21,7 @@ from narrows.contract.bundle import Bundle
 from narrows.contract.identity import CLIENT, is_secure
 from narrows.contract.refusal import Refused
 
-Address = Annotated[str, Meta(pattern=r"^[!-~]{1,400}\Z")]
+Address = Annotated[str, Meta(pattern=r"^[!-~]{1,400}$")]
 
 _CONSENT_SECONDS, _CODE_SECONDS = 900, 60
 _CREDENTIAL_SECONDS, _SIGN_IN_SECONDS = 3600, 12 * 3600
@@ -40,9 +40,9 @@ class Authorization(Struct, frozen=True, kw_only=True):
     response_type: Literal["code"]
     client_id: str
     redirect_uri: Address
-    code_challenge: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{43}\Z")]
+    code_challenge: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{43}$")]
     code_challenge_method: Literal["S256"]
-    state: Annotated[str, Meta(pattern=r"^[ -~]{0,1000}\Z")] = ""
+    state: Annotated[str, Meta(pattern=r"^[ -~]{0,1000}$")] = ""
     scope: Annotated[str, Meta(max_length=500)] = ""
     resource: str = ""
     dpop_jkt: Annotated[str, Meta(max_length=43)] = ""

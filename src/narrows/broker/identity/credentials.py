@@ -63,11 +63,11 @@ class Credentials:
 
     async def stored(self, credential: str, tenant: str | None) -> Terms:
         row = await self._store.one(
-            "SELECT terms, state FROM task_credentials JOIN tasks ON id = task_credentials.task"
-            " WHERE hash = $1",
+            "SELECT terms, state, expires FROM task_credentials"
+            " JOIN tasks ON id = task_credentials.task WHERE hash = $1",
             digest("credential", credential),
         )
-        terms = _TERMS.decode(row[0]) if row else None
+        terms = msgspec.structs.replace(_TERMS.decode(row[0]), expires=row[2]) if row else None
         if not row or not terms or tenant not in (None, terms.task.tenant):
             raise Refused("credential.invalid", "The credential is not one of this kernel's.")
         if self._clock.now() >= terms.expires:

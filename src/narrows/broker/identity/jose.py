@@ -18,7 +18,7 @@ T = TypeVar("T")
 ALGORITHMS = ["ES256", "ES384", "ES512", "PS256", "PS384", "PS512", "RS256", "RS384", "RS512"]
 LEEWAY = 30  # seconds by which another's clock may run ahead
 
-_FAULTS = (JoseError, msgspec.ValidationError, Refused, KeyError, TypeError, ValueError)
+_FAULTS = (JoseError, Refused, RecursionError, KeyError, TypeError, ValueError)
 _MEMBERS = {"EC": ("kty", "crv", "x", "y"), "RSA": ("kty", "n", "e")}
 _REGISTRY = jws.JWSRegistry(algorithms=ALGORITHMS, strict_check_header=False)
 _REGISTRY.max_header_length = 8192
