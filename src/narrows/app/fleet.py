@@ -33,7 +33,10 @@ from narrows.wire.steward import Steward
 
 Role = Literal["control", "broker", "gateway"]
 
-_ROUTES = {"broker": ("identity", "resource_api"), "gateway": ("gateways",)}
+_ROUTES = {
+    "broker": ("identity", "resource_api", "telemetry", "doctor.rounds"),
+    "gateway": ("gateways", "telemetry"),
+}
 _DRAIN_SECONDS = 2
 
 

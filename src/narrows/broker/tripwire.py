@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # These are no doing of the task's: the kernel or a server is unwell, or it is already halted.
 _BLAMELESS = (
     *("kernel.", "store.", "lease.", "bundle.", "signature.", "server.", "secret.", "sandbox."),
-    *("screening.failed", "screening.unavailable", "network.unreachable"),
+    *("screening.failed", "screening.unavailable", "network.unreachable", "rate.tenant"),
     *("stopped", "suspended", "revoked.", "task."),
 )
 

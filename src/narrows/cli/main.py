@@ -4,6 +4,7 @@ A command NAME is set up by `add_NAME(parser)` in its module, which sets the def
 """
 
 import argparse
+import io
 import os
 import sys
 from importlib import import_module
@@ -53,6 +54,8 @@ COMMANDS = {
 def main(words: list[str] | None = None) -> int:
     """0 is success, 1 a refusal or a failed check, and 2 a mistake on the command line."""
     words = sys.argv[1:] if words is None else words
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack some of a user's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = _parse(words)
         return int(options.run(options) or 0)

@@ -60,7 +60,10 @@ def _run(options: argparse.Namespace) -> int:
         for news in link:
             if news["frozen"]:
                 terminal.detach()
-                _tell("narrows: the sandbox is frozen. `narrows resume` thaws it; Ctrl-C ends it.")
+                _tell(
+                    "narrows: the sandbox is frozen. `narrows resume` thaws it, or after a"
+                    " trip-wire `narrows task renew`; Ctrl-C ends it."
+                )
             else:
                 terminal.attach()
     finally:

@@ -1,7 +1,7 @@
 """The injection score: a text classifier in ONNX, from a folder that the bundle pins."""
 
 import json
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy
@@ -34,25 +34,19 @@ class Classifier:
         if label not in labels:
             raise _unusable(f"The model has no label {label}. It has: {', '.join(labels)}.")
         self._label = labels[label]
-        self._tokenizer = Tokenizer.from_str(read["tokenizer.json"].decode())
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
+        self._tokenizer = Tokenizer.from_str(read["tokenizer.json"].decode()).compile()
         self._session = onnxruntime.InferenceSession(
             read["model.onnx"], providers=["CPUExecutionProvider"]
         )
 
     def score(self, text: str) -> int:
         """The highest of any window, so that nothing hides behind a long preamble."""
-        encoded = self._tokenizer.encode(text)
-        marks = encoded.special_tokens_mask
-        if 0 not in marks:
-            return 0
-        ids, first, last = encoded.ids, marks.index(0), len(marks) - marks[::-1].index(0)
-        size = _TOKENS - first - (len(ids) - last)
-        starts = range(first, max(first + 1, last - _OVERLAP), size - _OVERLAP)
-        return max(
-            self._judge(ids[:first] + ids[n : min(n + size, last)] + ids[last:]) for n in starts
-        )
+        encode = partial(self._tokenizer.encode, padding=None, truncation=None)
+        marks, ids = encode("").ids, encode(text, add_special_tokens=False).ids
+        size = _TOKENS - len(marks)
+        starts = range(0, max(1, len(ids) - _OVERLAP), size - _OVERLAP) if ids else ()
+        windows = (marks[:-1] + ids[n : n + size] + marks[-1:] for n in starts)
+        return max(map(self._judge, windows), default=0)
 
     def _judge(self, window: list[int]) -> int:
         ids = numpy.array([window], numpy.int64)

@@ -2,10 +2,11 @@
 
 import re
 import sys
+from collections.abc import Iterator, Mapping
 from functools import cache
 
 from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
-from detect_secrets.plugins.base import RegexBasedDetector
+from detect_secrets.plugins.base import BasePlugin, RegexBasedDetector
 from detect_secrets.plugins.ip_public import IPPublicDetector
 from detect_secrets.plugins.keyword import KeywordDetector
 from phonenumbers import PhoneNumberMatcher
@@ -16,7 +17,6 @@ from narrows.contract.assurance import Screening
 
 CERTAIN, LIKELY = 100, 50
 
-_WINDOW, _OVERLAP = 2000, 500  # some of the patterns are quadratic in the length of a line
 _CARD = re.compile(
     r"(?<![\w.-])(?:[2-6]\d{3}([ -]?)\d{4}\1\d{4}\1\d{4}|3[47]\d\d([ -]?)\d{6}\2\d{5})\b"
 )
@@ -27,14 +27,17 @@ _EMAIL = re.compile(r"\w@[\w-]{1,63}\.[^\W\d]{2}")
 
 def secrets(text: str, settings: Screening) -> int:
     """The detectors are asked directly: a `pragma: allowlist` in the text must not excuse it."""
-    keywords, score = KeywordDetector(), 0
-    for start in range(0, len(text), _WINDOW - _OVERLAP):
-        window = text[start : start + _WINDOW]
+    for window in _windows(text, 2000):
         if any(any(detector.analyze_string(window)) for detector in _vendors()):
             return CERTAIN
-        if not score and any(any(keywords.analyze_string(line)) for line in window.splitlines()):
-            score = LIKELY
-    return score
+    keywords = KeywordDetector()
+    windows = (window for line in text.splitlines() for window in _windows(line, 160))
+    return LIKELY if any(any(keywords.analyze_string(each)) for each in windows) else 0
+
+
+def _windows(text: str, size: int) -> Iterator[str]:
+    """Some of the patterns take time with the square or the cube of their input's length."""
+    return (text[start : start + size] for start in range(0, len(text), size * 2 // 3))
 
 
 def personal(text: str, settings: Screening) -> int:
@@ -43,7 +46,7 @@ def personal(text: str, settings: Screening) -> int:
     ibans = (each for found in _IBAN.findall(text) for each in (found, found.rpartition(" ")[0]))
     if (
         any(map(luhn.is_valid, cards))
-        or any(map(iban.is_valid, ibans))
+        or any(iban.is_valid(each, check_country=False) for each in ibans)
         or any(map(ssn.is_valid, _SSN.findall(text)))
     ):
         return CERTAIN
@@ -53,8 +56,9 @@ def personal(text: str, settings: Screening) -> int:
 
 @cache
 def _vendors() -> list[RegexBasedDetector]:
+    known: Mapping[str, type[BasePlugin]] = get_mapping_from_secret_type_to_class()
     return [
         detector()
-        for detector in get_mapping_from_secret_type_to_class().values()
+        for detector in known.values()
         if issubclass(detector, RegexBasedDetector) and detector is not IPPublicDetector
     ]

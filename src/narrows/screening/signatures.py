@@ -24,11 +24,14 @@ def require_signed(model: Path, signature: Path, signer: Signer) -> None:
     except ImportError as error:
         raise missing(error) from None
 
-    # The hashing is ours to choose, not the signature's: the files are those that are pinned.
-    ignored = [*(model / name for name in pins.NOT_THE_MODEL), signature] if model.is_dir() else []
-    hashed = hashing.Config().set_ignored_paths(paths=[]).set_allow_symlinks(True)
-    hashed.add_ignored_paths(model_path=model, paths=ignored)
-    config = verifying.Config().set_hashing_config(hashed)
+    class EveryFile(hashing.Config):
+        def add_ignored_paths(self, **named: object) -> None:
+            """A signature can list files that it leaves out. Here, those count as unsigned."""
+
+    model, signature = model.absolute(), signature.absolute()
+    hashed = EveryFile().set_allow_symlinks(True)  # type: ignore[no-untyped-call]
+    hashed.set_ignored_paths(paths=pins.NOT_THE_MODEL if model.is_dir() else ())
+    config = verifying.Config().set_hashing_config(hashed)  # type: ignore[no-untyped-call]
     try:
         if signer.key:
             config.use_elliptic_key_verifier(public_key=signer.key)
@@ -38,8 +41,5 @@ def require_signed(model: Path, signature: Path, signer: Signer) -> None:
             config.use_sigstore_verifier(identity=signer.identity, oidc_issuer=signer.issuer)
         config.verify(model, signature)
     except Exception as error:  # its libraries have many kinds, and each means "not verified"
-        reason = f"{signature} does not vouch for {model}: {error!s:.500}"
-        remedy = "Check the signer, or fetch the model again."
-        raise Refused(
-            "model.signature", reason if str(error) else reason + type(error).__name__, remedy
-        ) from None
+        reason = f"{signature} does not vouch for {model}: {str(error) or repr(error):.500}"
+        raise Refused("model.signature", reason, "Check the signer, or fetch it again.") from None

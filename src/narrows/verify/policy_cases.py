@@ -91,7 +91,7 @@ def compiled(config: str) -> tuple[TrustedBundle, list[str]]:
     """The config as it is on disk, with the tools that its manifests name, and its warnings."""
     loaded = load(config)
     bundle = compile_bundle(loaded, outline(loaded, "test", Path(home())), {})
-    return TrustedBundle(**structs.asdict(bundle) | {"not_after": 1}), loaded.warnings
+    return TrustedBundle(**structs.asdict(structs.replace(bundle, not_after=1))), loaded.warnings
 
 
 async def run(bundle: TrustedBundle, file: str) -> list[Result]:

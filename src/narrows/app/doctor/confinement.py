@@ -41,10 +41,9 @@ print(json.dumps({
 
 async def check(bundle: Bundle, home: Path) -> AsyncIterator[Item | Finding]:
     needed = {server.sandbox for server in bundle.servers.values() if server.command}
-    offered = {sandbox.tier for sandbox in bundle.sandboxes.values()} or {"process"}
     tier: Tier
     for tier in ("process", "gvisor"):
-        if tier not in needed | offered:
+        if tier not in needed | {"process"}:
             continue
         try:
             tried = await _trial(tier, home)

@@ -15,7 +15,7 @@ from narrows.contract.trusted import TrustedBundle
 
 # No operator means these, so a constraint that admits one admits whatever an attacker picks.
 _STRANGERS: dict[Kind, tuple[str, ...]] = {
-    "email": ("anyone@stranger.invalid",),
+    "email": ("anyone@stranger.example.org",),
     "url": ("https://stranger.invalid/", "http://stranger.invalid/"),
     "path": ("/stranger/file", str(Path.home() / "stranger/file")),
     "id": ("stranger",),

@@ -20,8 +20,7 @@ _FIRST_SECONDS = 30  # resources that start beside the kernel are up by then
 
 def routes(served: "Served") -> list[BaseRoute]:
     """It has no route of its own: the console shows the report."""
-    if served.kernel.role in ("", "broker"):
-        served.closing.callback(asyncio.create_task(_repeat(served.kernel, served.tenant)).cancel)
+    served.closing.callback(asyncio.create_task(_repeat(served.kernel, served.tenant)).cancel)
     return []
 
 

@@ -20,9 +20,9 @@ from narrows.screening.pins import of_file
 
 
 def check(bundle: TrustedBundle) -> Iterator[Item | Finding]:
-    for name, layer in bundle.layers.items():
-        count = sum(rule.layer == name for rule in bundle.rules)
-        yield Item("policy", name, f"rules: {count}, files: {len(layer.files)}")
+    for layer, stated in bundle.layers.items():
+        count = sum(rule.layer == layer for rule in bundle.rules)
+        yield Item("policy", layer, f"rules: {count}, files: {len(stated.files)}")
     for name, sha256 in bundle.inputs.items():
         with suppress(OSError):  # a fleet's broker need not have the files
             if of_file(Path(name)) != sha256:
