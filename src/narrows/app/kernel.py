@@ -67,6 +67,7 @@ class Kernel:
         self.log_keys = Keyring(self.store, seal, "log", self.clock)
         self.log = Log(self.store, self.log_keys, name, home / "checkpoints", self.clock)
         own = Broker(self.store, seal, self.bundles, RecordSources(), self.log, self.clock)
+        own.authorizer.point_syncs = not role
         self._broker = own if role in ("", "broker") else None
         self.point = Point(
             broker or own,

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
 from functools import partial
 
+from narrows.adapters.mcp.revisions import is_method
 from narrows.app.kernel import Kernel
 from narrows.app.sandboxes import Running, Sandboxes, declared
 from narrows.contract.bundle import Bundle
@@ -68,7 +69,7 @@ class LocalServers:
         fetches = any(
             argument.kind == "url"
             for tool in bundle.tools.values()
-            if tool.server == name
+            if tool.server == name and not is_method(tool.name)
             for argument in tool.arguments.values()
         )
         networked = fetches or bool(server.network)

@@ -57,6 +57,9 @@ def run(folder: Path, main: Callable[[Path], Coroutine[None, None, None]], *, wa
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Once it has freed a block this large, glibc reuses smaller ones. Until then it maps each
+    # afresh, and the page faults are half of what a large message costs.
+    bytes(31 * 2**20)
     with (folder / LOCK).open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

@@ -1,6 +1,6 @@
 """The broker's part before a call: it gathers the facts, asks `decide`, and reserves."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
@@ -48,6 +48,9 @@ class Authorizer:
     on_pending: list[Callable[[TrustedBundle, Pending], None]] = field(default_factory=list)
     # Those of a tenant's people who have a way to approve.
     enrolled: Callable[[str], Awaitable[set[str]]] | None = None
+    # The only point logs to this store. It syncs an R2 call's record before it sends the call,
+    # and that takes every earlier commit to the disk too.
+    point_syncs: bool = False
 
     async def authorize(self, bundle: TrustedBundle, proposal: Proposal) -> Ruling:
         task, tool = proposal.task, bundle.tools[proposal.action]
@@ -201,14 +204,15 @@ class Authorizer:
                 bundle, task, request, allow, approvers, said.signed
             )
 
-        reserved = Counter(proposal.reserve)
+        reserved = defaultdict(int, proposal.reserve)
         for target in facts.call.targets:
             if target.unit and tool.arguments.get(target.argument, UNDECLARED).spends:
                 reserved[f"spend:{target.unit}"] += int(target.amount or 0)
         seconds = server.timeout_seconds + bundle.timing.skew
         slotted = self.store.shared and tool.meter == "calls"  # a lone point counts for itself
         if reserved or intent or slotted:
-            async with self.store.transaction(durable=intent is not None) as queries:
+            durable = intent is not None and not self.point_syncs
+            async with self.store.transaction(durable=durable) as queries:
                 if slotted:
                     await lock(queries, task)
                     slots, now = facts.authority.slots, self.clock.now()

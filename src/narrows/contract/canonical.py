@@ -68,7 +68,8 @@ def _ordered(value: Json, depth: int) -> Json:
     if depth == 0:
         raise Refused("request.too_deep", f"Values nest more than {MAX_DEPTH} deep.")
     if kind is dict:
-        return {key: _ordered(value[key], depth - 1) for key in sorted(value, key=_utf16)}
+        keys = sorted(value, key=None if "".join(value).isascii() else _utf16)
+        return {k: v if type(v := value[k]) is str else _ordered(v, depth - 1) for k in keys}
     if kind is list or kind is tuple:
         return [_ordered(item, depth - 1) for item in value]
     if kind is int and abs(value) <= MAX_INTEGER:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
+from functools import lru_cache
 from importlib.resources import files
 from typing import Any, Protocol, TypeAlias
 
@@ -41,6 +42,7 @@ def unavailable(error: Exception) -> Refused:
     )
 
 
+@lru_cache
 def marks(count: int, *, after: int = 0) -> str:
     """Parameters for an `IN (...)`."""
     return ", ".join(f"${after + n + 1}" for n in range(count))

@@ -1,14 +1,17 @@
 """Newline-delimited messages over two descriptors, with bounded memory in both directions."""
 
 import asyncio
+import fcntl
 import os
 import socket
 import stat
+from contextlib import suppress
 from typing import Protocol
 
 from narrows.adapters.mcp.jsonrpc import MAX_MESSAGE_BYTES
 
 _CHUNK = 64 * 1024
+_WIDE = 1024 * 1024
 _CONGESTED = 8 * 1024 * 1024
 _MAX_BACKLOG = 3 * MAX_MESSAGE_BYTES
 
@@ -48,6 +51,12 @@ class _End:
         if self._socket:
             return self._socket.send(data, socket.MSG_DONTWAIT)
         return os.write(self.fd, data)
+
+    def widen(self, message: int) -> None:
+        """A large message takes fewer turns. Not every pipe, since a user has a quota of them."""
+        if message > _WIDE // 4:
+            with suppress(OSError, AttributeError):  # it is no pipe of Linux, or the quota is spent
+                fcntl.fcntl(self.fd, fcntl.F_SETPIPE_SZ, _WIDE)
 
     def close(self) -> None:
         if self._socket:
@@ -92,6 +101,7 @@ class Lines:
             sent = self._write(data)
             if sent == len(data) or self.closed.is_set():
                 return
+            self._sink.widen(len(data))
             self._loop.add_writer(self._sink.fd, self._flush)
         self._backlog += memoryview(data)[sent:]
         if len(self._backlog) > _MAX_BACKLOG:
@@ -148,6 +158,10 @@ class Lines:
             return
         except OSError:
             chunk = b""
+        if chunk and b"\n" not in chunk:  # far quicker to tell than to split
+            self._source.widen(len(self._partial))
+            self._keep(chunk)
+            return
         *lines, rest = (chunk or b"\n").split(b"\n")  # the last line needs no newline
         for line in lines:
             if self._partial or self._skipping:

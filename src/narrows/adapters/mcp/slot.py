@@ -48,8 +48,10 @@ class Slot:
 
     def holds_back(self, kind: str, pinned: Json) -> bool:
         """Known once the server has started, and remembered until it next does."""
-        offers = self._offers
-        return offers is not None and not same_definition(pinned, offers[kind].get(key_of(pinned)))
+        if self._offers is None:
+            return False
+        offered = self._offers[kind].get(key_of(pinned))
+        return offered != pinned and not same_definition(pinned, offered)
 
     def warm(self) -> None:
         if not (self._checking or self._closed or (self._instance and self._instance.alive)):
