@@ -67,6 +67,7 @@ class Visit:
     task: Task | None
     folder: str = ""  # the project
     named: str = ""  # the tenant, if the operator named it
+    make_way: Callable[[], Awaitable[bool]] | None = None  # exits, if nobody else needs the kernel
     descriptors: list[int] = field(default_factory=list)  # take one out to keep it open
     _unread: bytearray = field(default_factory=bytearray)
 
@@ -121,7 +122,10 @@ class _Asking(msgspec.Struct):
 
 @asynccontextmanager
 async def door(
-    kernel: Kernel, path: Path, task: Task | None = None
+    kernel: Kernel,
+    path: Path,
+    task: Task | None = None,
+    make_way: Callable[[], Awaitable[bool]] | None = None,
 ) -> AsyncIterator[set[asyncio.Task[None]]]:
     """Listens at `path` while it is entered, and yields the visits that are under way."""
     loop, visits = asyncio.get_running_loop(), set[asyncio.Task[None]]()
@@ -133,7 +137,8 @@ async def door(
                 connection.close()
                 return
             connection.setblocking(False)
-            visits.add(visit := loop.create_task(_attend(Visit(kernel, connection, task))))
+            attending = _attend(Visit(kernel, connection, task, make_way=make_way))
+            visits.add(visit := loop.create_task(attending))
             visit.add_done_callback(visits.discard)
 
     path.unlink(missing_ok=True)
@@ -178,8 +183,7 @@ async def _answer(visit: Visit) -> Object:
             return {}
         asking = msgspec.convert(line, _Asking)
         if asking.version != __version__ and asking.operation not in _ANY_VERSION:
-            reason = f"The running kernel is version {__version__}, not {asking.version:.20}."
-            raise Refused("kernel.version", reason, "Run `narrows shutdown`, then try again.")
+            raise await _other_version(visit, asking.version)
         visit.folder = "" if visit.task else asking.folder
         visit.named = asking.tenant
         return {"result": await _find(asking.operation, visit)(visit, **asking.arguments)}
@@ -191,6 +195,24 @@ async def _answer(visit: Visit) -> Object:
         logger.exception("an operation failed")
         reason = f"The kernel failed: {type(error).__name__}."
         return {"refused": ["kernel.error", reason, "Its kernel.log has the details."]}
+
+
+async def _other_version(visit: Visit, version: str) -> Refused:
+    """An idle kernel makes way for a newer one. Every release has to keep to these two codes."""
+    reason = f"The running kernel is version {__version__}, and this command is {version:.20}."
+    if _release(version) < _release(__version__):
+        return Refused("kernel.version", reason, "Upgrade this installation of narrows.")
+    if visit.make_way and await visit.make_way():
+        return Refused("kernel.leaving", reason, "Try again.")
+    return Refused(
+        "kernel.version",
+        f"{reason} The kernel is in use, by an agent, a client or a pending approval.",
+        "It is replaced once they are done. `narrows shutdown` cuts them off now.",
+    )
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"[0-9]+", version[:20])[:3]]
 
 
 def _find(name: str, visit: Visit) -> Callable[..., Awaitable[Json]]:

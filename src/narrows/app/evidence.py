@@ -49,3 +49,5 @@ async def _repeat(job: Callable[["Kernel"], Awaitable[None]], kernel: "Kernel") 
         except Refused as refusal:
             if told != (told := refusal.code):
                 logger.warning("evidence: %s", refusal)
+        except Exception:  # one damaged row must not end retention for good
+            logger.exception("evidence: upkeep failed")

@@ -12,6 +12,7 @@ from msgspec import Struct
 from narrows.audit.allowlist import FIELDS, chosen
 from narrows.contract.refusal import Refused
 from narrows.control.evidence import LONGEST_DAYS
+from narrows.point.pace import Rates
 from narrows.wire.customer import CustomerKey
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class Premises(Struct, frozen=True, kw_only=True):
     fields: tuple[str, ...] = tuple(FIELDS)
     evidence_days: int = 365
     log_bytes: int = 2**30
+    rates: Rates = Rates()
 
 
 def read_premises(environ: Mapping[str, str], *, fleet: bool) -> Premises:
@@ -59,6 +61,10 @@ def read_premises(environ: Mapping[str, str], *, fleet: bool) -> Premises:
         fields=setting("EXPORT_FIELDS", lambda text: chosen(_words(text)), usual.fields),
         evidence_days=setting("EVIDENCE_DAYS", _up_to(LONGEST_DAYS), usual.evidence_days),
         log_bytes=setting("LOG_MEGABYTES", _up_to(2**30), usual.log_bytes >> 20) << 20,
+        rates=Rates(
+            setting("TASK_RATE", _up_to(10**6), usual.rates.task),
+            setting("TENANT_RATE", _up_to(10**6), usual.rates.tenant),
+        ),
     )
 
 

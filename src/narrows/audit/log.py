@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from narrows.audit.record import GENESIS, REFUSED, Checkpoint, Record, chained
+from narrows.audit.record import GENESIS, REFUSED, Checkpoint, Record, chained, indexed
 from narrows.contract.refusal import Refused
 from narrows.contract.signed import key_set, verify
 from narrows.store.database import Queries, Store
@@ -159,5 +159,5 @@ async def _insert(queries: Queries, chain: str, seq: int, previous: str, record:
         "INSERT INTO log VALUES ($1, $2, $3, $4, $5)", chain, seq, record.task, hash, body.decode()
     )
     for link in {*record.links, REFUSED} if record.refuses else set(record.links):
-        await queries.one("INSERT INTO log_links VALUES ($1, $2, $3)", link, chain, seq)
+        await queries.one("INSERT INTO log_links VALUES ($1, $2, $3)", indexed(link), chain, seq)
     return hash

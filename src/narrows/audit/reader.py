@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from narrows.audit.record import REFUSED, Record, position
+from narrows.audit.record import REFUSED, Record, indexed, position
 from narrows.contract.refusal import Refused
 from narrows.store.database import Queries
 
@@ -113,7 +113,7 @@ async def _linked(queries: Queries, ours: list[str], link: str) -> list[Record]:
         rows += await queries.all(
             "SELECT body FROM log_links JOIN log USING (chain, seq)"
             " WHERE link = $1 AND chain = $2 ORDER BY seq DESC LIMIT $3",
-            link,
+            indexed(link),
             chain,
             _MAX_STORY,
         )

@@ -66,6 +66,12 @@ def chained(previous: str, body: bytes) -> str:
     return sha256(b"narrows/log/v1\0" + previous.encode() + body).hexdigest()
 
 
+def indexed(link: str) -> str:
+    """A link can hold an agent's text. PostgreSQL indexes neither a NUL nor a long one."""
+    plain = len(link) <= 200 and link.isprintable()
+    return link if plain else f"#{sha256(link.encode(errors='surrogatepass')).hexdigest()}"
+
+
 def position(id: str) -> tuple[str, int]:
     chain, _, seq = id.partition("-")
     return chain, int(seq) if seq.isdecimal() and len(seq) < 19 else 0

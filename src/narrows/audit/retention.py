@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
-from narrows.audit.record import REFUSED, Cut, Record, chained
+from narrows.audit.record import REFUSED, Cut, Record, chained, indexed
 from narrows.audit.verify import rows, start_of
 from narrows.contract.refusal import Refused
 from narrows.contract.signed import key_set
@@ -102,7 +102,7 @@ async def _remove(
             await queries.one("DELETE FROM log WHERE chain = $1 AND seq <= $2", chain, last.seq)
             for link in links:
                 query = "DELETE FROM log_links WHERE link = $1 AND chain = $2 AND seq <= $3"
-                await queries.one(query, link, chain, last.seq)
+                await queries.one(query, indexed(link), chain, last.seq)
     return size
 
 

@@ -159,6 +159,9 @@ class Broker:
     async def delivered(self, intent: Intent) -> None:
         await self.intents.delivered(intent)
 
+    async def unread(self, intent: Intent) -> None:
+        await self.intents.lose(intent)
+
     async def at_stake(self, proposal: Proposal) -> frozenset[str]:
         bundle = await self.bundles.current(proposal.task.tenant)
         return await self.labels.at_stake(bundle, proposal)

@@ -197,6 +197,7 @@ class Tasks:
                     await self._revocations.add(queries, task.tenant, name, shed)
                     await _return_unused(queries, entry)
                     await queries.one("DELETE FROM handles WHERE task = $1", id)
+                    await queries.one("INSERT INTO closed VALUES ($1, $2)", id, self._clock.now())
             if state == "ended":
                 await queries.one("UPDATE tasks SET share = NULL WHERE id = $1", task.id)
 

@@ -12,6 +12,7 @@ from narrows.wire.clock import Clock
 from narrows.wire.vendor import SealedBundle
 
 _SETTLING_SECONDS = DAY  # a call settles under the bundle that it began with
+_KEPT_BUNDLES = 100
 
 
 class Control(EvidenceStore):
@@ -85,4 +86,6 @@ class Control(EvidenceStore):
             ):
                 reason = "Another config was applied meanwhile."
                 raise Refused("apply.raced", reason, "Run `narrows apply` again.")
+            stale = "DELETE FROM bundles WHERE tenant = $1 AND version <= $2"
+            await queries.one(stale, tenant, version - _KEPT_BUNDLES)
         await self.keyring.retire(tenant, key, _SETTLING_SECONDS)

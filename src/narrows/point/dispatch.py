@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct
 
@@ -13,6 +14,9 @@ from narrows.point.flights import Flight
 from narrows.point.watch import Watch
 from narrows.wire.roles import Broker, Intent, Outcome, Ruling, Settled, Status
 from narrows.wire.upstream import Cleared, Forward, Reply, Unsent
+
+# Takes a function, to call with whether the caller has read the reply that is about to be written.
+Receipt = Callable[[Callable[[bool], None]], None]
 
 
 class Broken(Refused):
@@ -28,7 +32,12 @@ class Dispatch(Struct, frozen=True):
     unacknowledged: dict[str, asyncio.Task[None]] = {}  # by task
 
     async def carry_out(
-        self, flight: Flight, ruling: Ruling, forward: Forward, gone: Callable[[], bool]
+        self,
+        flight: Flight,
+        ruling: Ruling,
+        forward: Forward,
+        gone: Callable[[], bool],
+        receipt: Receipt | None,
     ) -> Reply:
         record = evidence.decided(flight.proposal, ruling, flight.tool)
         flight.classes, reply, failure = ruling.classes, None, ""
@@ -76,12 +85,20 @@ class Dispatch(Struct, frozen=True):
         if objection:
             raise _withheld(objection, record.id)
         if ruling.intent and outcome.deliverable:
-            self.acknowledge(ruling.intent)
+            self.hand_over(ruling.intent, receipt)
         return settled.replaced or reply
 
-    def acknowledge(self, intent: Intent) -> None:
+    def hand_over(self, intent: Intent, receipt: Receipt | None) -> None:
+        """Where a transport cannot tell what its caller has read, to write it counts as that."""
+        if receipt:
+            receipt(partial(self._acknowledge, intent))
+        else:
+            self._acknowledge(intent, True)
+
+    def _acknowledge(self, intent: Intent, read: bool) -> None:
         """Runs once the adapter has written the reply. A crash before then leaves it unknown."""
-        sent = self.unacknowledged[intent.task] = self.watch.spawn(self.broker.delivered(intent))
+        tell = self.broker.delivered if read else self.broker.unread
+        sent = self.unacknowledged[intent.task] = self.watch.spawn(tell(intent))
         sent.add_done_callback(lambda _: self.unacknowledged.pop(intent.task, None))
 
     def _objection(self, flight: Flight) -> Refused | None:

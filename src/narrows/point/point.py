@@ -16,10 +16,11 @@ from narrows.contract.prepare import prepare
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.point import evidence
-from narrows.point.dispatch import Broken, Dispatch
+from narrows.point.dispatch import Broken, Dispatch, Receipt
 from narrows.point.expansion import expand
 from narrows.point.flights import Flight
 from narrows.point.lookups import look_up
+from narrows.point.pace import Pace
 from narrows.point.tenancy import View
 from narrows.point.watch import Watch
 from narrows.wire.bundles import Bundles
@@ -54,7 +55,7 @@ class Point:
         self._dispatch = Dispatch(broker, log, watch)
         self.tenancy, self.refresh = watch.tenancy, watch.refresh
         self.flights, self.on_lease = watch.flights, watch.on_lease
-        self.screens = watch.screens
+        self.screens, self.pace = watch.screens, Pace(clock)
         self.upstreams: dict[str, Upstream] = {}  # by protocol
         self.approval_link: Callable[[str, str], Awaitable[str]] | None = None  # tenant, request
 
@@ -73,6 +74,7 @@ class Point:
         *,
         reserve: Mapping[str, int] | None = None,
         gone: Callable[[], bool] = bool,
+        receipt: Receipt | None = None,
         wait: bool = True,
         errand: How | None = None,
     ) -> Reply:
@@ -80,12 +82,14 @@ class Point:
 
         `forward` carries the call out; by default the upstream of the server's protocol does.
         `reserve` is the most that the call can use of other meters. `gone` says whether the
-        caller has left, so that an effect's reply is kept for its retry. With `wait`, an
-        escalation waits for a while. No adapter passes `errand`.
+        caller has left, so that an effect's reply is kept for its retry, and `receipt` when it
+        has read one. With `wait`, an escalation waits for a while. No adapter passes `errand`.
         """
         tenancy, paid, patience = self.tenancy(task.tenant), False, None
         try:
             # 1. Charge first, so that refused and malformed calls are not free.
+            if not errand:
+                self.pace.admit(task)
             view = await tenancy.view(task)
             tenancy.admit(task.names)
             tool = view.bundle.tools.get(action)
@@ -105,7 +109,7 @@ class Point:
                     if isinstance(ruling.decision, Allow) and not ruling.joined:
                         # 5, 6, 7. Record, forward and settle.
                         return await self._dispatch.carry_out(
-                            flight, ruling, forward or self.forward, gone
+                            flight, ruling, forward or self.forward, gone, receipt
                         )
                 finally:
                     self.flights.land(flight)
@@ -115,6 +119,8 @@ class Point:
                     patience = self._clock.steady() + seconds
                 if reply := await self._hold(flight, ruling, patience - self._clock.steady()):
                     tenancy.admit(names)
+                    if ruling.intent and not gone():
+                        self._dispatch.hand_over(ruling.intent, receipt)
                     return reply
                 view = await tenancy.view(task)
         except Broken as broken:
@@ -133,6 +139,7 @@ class Point:
         try:
             tool = (await self.view(task)).bundle.tools.get(action)
             if not paid:
+                self.pace.admit(task)
                 await self.broker.charge(task, tool.meter if tool else "calls", 1)
         except Refused:
             return await self._record(task, action, refusal, paid=False)
@@ -212,17 +219,16 @@ class Point:
             tenant = proposal.task.tenant
             link = await self.approval_link(tenant, ruling.intent.id) if self.approval_link else ""
             raise evidence.escalated(proposal, ruling, decision.unmet, link).recorded(id)
-        if not ruling.joined:
-            return await self.broker.wait(ruling.intent, ruling.heard, patience)
+        with self.pace.waiting(proposal.task):
+            if not ruling.joined:
+                return await self.broker.wait(ruling.intent, ruling.heard, patience)
+            reply = await self.broker.wait(ruling.intent, 0, flight.server.timeout_seconds)
         # A repeat never becomes a second send, whatever becomes of the call that it joined.
-        if (
-            reply := await self.broker.wait(ruling.intent, 0, flight.server.timeout_seconds)
-        ) is None:
+        if reply is None:
             reason = "The same call was already under way, and its reply is not to be had."
             raise Refused("request.joined", reason, "Check whether it took effect.", id=id)
         if refusal := await self.screens.result(flight, reply):
             raise refusal
-        self._dispatch.acknowledge(ruling.intent)
         return reply
 
     async def _mend(self, flight: Flight, broken: Broken) -> Refused:

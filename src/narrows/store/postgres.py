@@ -28,6 +28,8 @@ class _Queries:
         try:
             async with asyncio.timeout(_PATIENCE):
                 return [tuple(row) for row in await self._link.fetch(sql, *parameters)]
+        except asyncpg.CharacterNotInRepertoireError:
+            raise Refused("request.malformed", "A name cannot hold a NUL character.") from None
         except _FAILURES as error:
             raise unavailable(error) from error
 

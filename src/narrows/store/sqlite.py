@@ -1,13 +1,16 @@
 """The store of one machine. One process owns the file, and no query ever yields to another."""
 
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import TracebackType
 
 import apsw
+import apsw.sqlite_extra
 
 from narrows.store.database import Parameter, Row, missing_migrations, unavailable
+
+_CHECKSUM_BYTES = 8
 
 
 class _Queries:
@@ -35,11 +38,12 @@ class SQLite(_Queries):
 
     def __init__(self, file: Path) -> None:
         try:
-            super().__init__(apsw.Connection(str(file)), in_transaction=False)
+            super().__init__(apsw.Connection(str(file), vfs=_checksummed()), in_transaction=False)
         except apsw.Error as error:
             raise unavailable(error) from error
         # A commit survives the process at once, and the machine once it is `durable`.
         self._run("PRAGMA page_size = 2048; PRAGMA locking_mode = EXCLUSIVE")
+        self._connection.reserve_bytes(reserve=_CHECKSUM_BYTES)
         self._run("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
         self._run("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY)")
         applied = {name for (name,) in self._run("SELECT name FROM migrations")}
@@ -79,6 +83,13 @@ class _Transaction(_Queries):
                 self._run("ROLLBACK")
             if self._durable:
                 self._store._run("PRAGMA synchronous = NORMAL")
+
+
+@cache
+def _checksummed() -> str:
+    """SQLite's own checksum on every page: a flipped bit must not lift a revocation."""
+    apsw.sqlite_extra.load(apsw.Connection(":memory:"), "cksumvfs")
+    return "cksmvfs"
 
 
 @lru_cache(maxsize=1024)

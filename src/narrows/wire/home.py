@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from narrows.contract.refusal import Refused
 
 LOCK = "kernel.lock"  # held for as long as the kernel lives
+LOG = "kernel.log"
 SOCKET = "kernel.sock"
 SANDBOX_SOCKET = f"/run/narrows/{SOCKET}"  # inside `narrows run`, bound to its task
 

@@ -33,7 +33,7 @@ class LeaseKeeper:
     ) -> None:
         self._roots = roots
         self._issuer, self._tenant, self._floor, self._clock = issuer, tenant, floor, clock
-        self.highest = int(floor.read_text()) if floor and floor.exists() else 0
+        self.highest = _read_floor(floor) if floor and floor.exists() else 0
         self._asked = self._failed = 0.0
         self._tampered = False
         self._one_at_a_time = asyncio.Lock()  # or a late answer could replace a newer one
@@ -117,3 +117,10 @@ class LeaseKeeper:
         else:
             self.lease, self.keys, self._asked, self.highest = lease, keys, asked, lease.bundle
             self._tampered, self.trouble = False, None
+
+
+def _read_floor(floor: Path) -> int:
+    if not (text := floor.read_bytes().strip()).isdigit():
+        remedy = "Remove it, then run `narrows apply`."
+        raise Refused("store.unavailable", f"{floor} is damaged.", remedy)
+    return int(text)

@@ -9,7 +9,7 @@ from typing import Any
 
 from narrows import __version__
 from narrows.contract.refusal import Refused
-from narrows.wire.home import SANDBOX_SOCKET, SOCKET, home, private_home, short_address
+from narrows.wire.home import LOG, SANDBOX_SOCKET, SOCKET, home, private_home, short_address
 
 CONFIG = "narrows.toml"
 
@@ -36,8 +36,6 @@ class Link:
         descriptors: Sequence[int] = (),
         **arguments: Any,
     ) -> None:
-        self.connection = connect() or _start()
-        self._lines = self.connection.makefile("rb")
         self._answer: dict[str, Any] | None = None
         asking = {
             "version": __version__,
@@ -46,7 +44,13 @@ class Link:
             "tenant": os.environ.get("NARROWS_TENANT", ""),
             "arguments": arguments,
         }
-        line = json.dumps(asking).encode() + b"\n"
+        self._asking = json.dumps(asking).encode() + b"\n", descriptors
+        self._open()
+
+    def _open(self) -> None:
+        line, descriptors = self._asking
+        self.connection = connect() or _start()
+        self._lines = self.connection.makefile("rb")
         sent = socket.send_fds(self.connection, [line], descriptors) if descriptors else 0
         if sent < len(line):
             self.connection.sendall(line[sent:])
@@ -62,10 +66,13 @@ class Link:
                 raise Refused("kernel.gone", "The kernel has shut down.", "Try again.") from None
             if "item" in message:
                 yield message["item"]
+                continue
+            self._lines.close()
+            self.connection.close()
+            if "kernel.leaving" in message.get("refused", ())[:1]:  # an older one, which was idle
+                self._open()
             else:
                 self._answer = message
-                self._lines.close()
-                self.connection.close()
         if "refused" in self._answer:
             raise Refused(*self._answer["refused"])
 
@@ -97,7 +104,7 @@ def _start() -> socket.socket:
     import subprocess
 
     folder = private_home()
-    with open(os.path.join(folder, "kernel.log"), "ab") as log:
+    with open(os.path.join(folder, LOG), "ab") as log:
         fcntl.flock(starter := os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)  # one starts it
         try:
             if connection := connect():

@@ -141,6 +141,9 @@ class Broker(LeaseIssuer, Protocol):
     async def delivered(self, intent: Intent) -> None:
         """The caller has the reply, so the same call is from now on a new one."""
 
+    async def unread(self, intent: Intent) -> None:
+        """The caller left without reading the reply, so the same call takes an approval."""
+
     async def at_stake(self, proposal: Proposal) -> frozenset[str]:
         """The classes that this call could carry."""
 

@@ -56,6 +56,7 @@ APIS = {api.path: api for api in (CHAT, RESPONSES, MESSAGES, COUNT)}
 # By the start of a refusal's code. Clients retry 429 and 5xx, so a spent budget is neither.
 _ERRORS = (
     ("budget.concurrency", 429, "rate_limit_error"),
+    ("rate.", 429, "rate_limit_error"),
     ("bundle.changed", 503, "api_error"),
     ("credential.", 401, "authentication_error"),
     ("model.path", 404, "not_found_error"),

@@ -91,11 +91,13 @@ class Ceremonies:
     async def spend(self, tenant: str, id: str, *purposes: Purpose) -> Ceremony:
         """It is gone from here on, whether or not the answer turns out to be right."""
         row = await self._store.one(
-            "DELETE FROM ceremonies WHERE tenant = $1 AND id = $2 RETURNING ceremony", tenant, id
+            "DELETE FROM ceremonies WHERE tenant = $1 AND id = $2 RETURNING ceremony, expires",
+            tenant,
+            id,
         )
         ceremony = msgspec.json.decode(row[0], type=Ceremony) if row else None
         if ceremony is None or ceremony.purpose not in purposes:
             raise Refused("ceremony.unknown", "No such ceremony is open.", "Start again.")
-        if self._clock.now() >= ceremony.expires:
+        if not row or self._clock.now() >= row[1]:
             raise Refused("ceremony.expired", "The ceremony took too long.", "Start again.")
         return ceremony
