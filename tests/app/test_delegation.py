@@ -3,10 +3,12 @@
 import asyncio
 import json
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
 from narrows.client import Denied, Pending
+from narrows.contract.refusal import Refused
 from tests.gateway import served
 from tests.world import TENANT
 
@@ -116,6 +118,7 @@ async def test_by_default_a_child_gets_half_of_what_it_can_use(site):
     assert (payer["calls"], payer["spend:USD"]) == (24, 5000)
 
 
+@pytest.mark.both_stores
 async def test_what_a_child_did_not_use_goes_back_once(site):
     root = await site.task()
     child = await root.delegate(["mail.pay"], calls=20, spend="60 USD", tokens=500, delegate=1)
@@ -129,6 +132,7 @@ async def test_what_a_child_did_not_use_goes_back_once(site):
     assert [await used(root, m) for m in ("calls", "spend:USD", "tokens")] == [5, 700, 0]
 
 
+@pytest.mark.both_stores
 async def test_a_child_that_nobody_ends_gives_back_when_its_time_is_over(site):
     root = await site.task()
     child = await root.delegate(["mail.ping"], calls=90, minutes=1)
@@ -183,6 +187,7 @@ async def test_a_new_limit_on_spend_is_not_given_to_each_child_afresh(site):
     assert await code(capped.call("mail.pay", amount="5 USD")) == "ok"
 
 
+@pytest.mark.both_stores
 async def test_a_thousand_calls_at_once_stay_inside_the_roots_limits(site):
     await apply(site.world, 'calls = 400, spend = "90 USD", concurrency = 1000', depth=3)
     tree = [root := await site.task()]
@@ -201,7 +206,8 @@ async def test_a_thousand_calls_at_once_stay_inside_the_roots_limits(site):
     assert 45 < sent["mail.pay"] <= 90
     assert 100 < sent.total() <= 400
     await tree[1].end()
-    assert await used(root, "spend:USD") == 100 * sent["mail.pay"]
+    # What was reserved as a child ended stays counted, even if it was then not sent.
+    assert 100 * sent["mail.pay"] <= await used(root, "spend:USD") <= 9000
     assert sent.total() <= await used(root) <= 400
 
 
@@ -244,3 +250,29 @@ async def test_a_refused_delegation_does_not_show_what_a_handle_hides(site):
         with pytest.raises(Denied) as raised:
             await root.call("narrows.delegate", **wish)
         assert "secret-words" not in str(raised.value)
+
+
+@pytest.mark.parametrize("meter", ["calls", "spend:USD"])
+async def test_a_child_that_ends_during_a_call_does_not_use_what_it_gave_back(
+    site, monkeypatch, meter
+):
+    """Another broker ends it at the last moment that it could, before any point has heard."""
+    broker, root = site.world.broker, await site.task()
+    id = (await root.delegate(["mail.pay", "mail.ping"], calls=9, spend="9 USD")).id
+    child = (await broker.tasks.get(TENANT, id)).task
+    part, name = (broker.tasks, "require_live") if meter == "calls" else (broker.labels, "spread")
+    step = getattr(part, name)
+
+    async def then_end(*given):
+        result = await step(*given)
+        if not any(hasattr(each, "one") for each in given):  # a transaction would hold it off
+            await broker.tasks.close(child, "ended", site.world.kernel.clock.now() + 600)
+        return result
+
+    monkeypatch.setattr(part, name, then_end)
+    with suppress(Refused):
+        call = ("mail.ping", {}) if meter == "calls" else ("mail.pay", {"amount": "9 USD"})
+        await site.world.point.call(child, *call)
+    await broker.end(TENANT, id)
+    before, each = (1, 1) if meter == "calls" else (0, 900)
+    assert await used(root, meter) == before + each * len(site.world.servers.calls)

@@ -15,6 +15,7 @@ provider = pytest.fixture(scope="module")(openid_provider)
 
 
 async def settings(rig, **more):
+    rig.world.point.upstreams["mcp"] = rig.world.servers
     return {
         "NARROWS_URL": rig.url,
         "NARROWS_AGENT": "bot",

@@ -213,8 +213,11 @@ class Authorizer:
         if reserved or intent or slotted:
             durable = intent is not None and not self.point_syncs
             async with self.store.transaction(durable=durable) as queries:
-                if slotted:
+                if slotted or task.ancestors:
                     await lock(queries, task)
+                if task.ancestors:  # I6: had it ended meanwhile, its share would have gone back
+                    await self.tasks.require_live(task, facts.authority, queries)
+                if slotted:
                     slots, now = facts.authority.slots, self.clock.now()
                     await ledger.hold(queries, slots, proposal.reservation, now, seconds)
                 await ledger.take(queries, task.id, facts.authority.grant.budget, reserved)

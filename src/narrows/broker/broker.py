@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from cryptography.fernet import Fernet
 from msgspec import structs
@@ -21,7 +21,7 @@ from narrows.broker.revocations import Revocations
 from narrows.broker.secrets import Secrets
 from narrows.broker.settlement import Settlement
 from narrows.broker.statements import Statements, changed
-from narrows.broker.tasks import State, Tasks
+from narrows.broker.tasks import State, Tasks, lock
 from narrows.broker.tripwire import Tripwire
 from narrows.contract.bundle import Sandbox
 from narrows.contract.canonical import Json, Object
@@ -124,8 +124,14 @@ class Broker:
 
     async def charge(self, task: Task, meter: str, amount: int) -> float:
         authority = await self.authority(task)
-        seconds = await self.tasks.require_live(task, authority)
-        await ledger.take(self.store, task.id, authority.grant.budget, {meter: amount})
+        # I6: a child must not end, and give its share back, between these two steps.
+        async with (
+            self.store.transaction() if task.ancestors else nullcontext(self.store) as queries
+        ):
+            if task.ancestors:
+                await lock(queries, task)
+            seconds = await self.tasks.require_live(task, authority, queries)
+            await ledger.take(queries, task.id, authority.grant.budget, {meter: amount})
         return seconds
 
     async def expand(self, task: Task, handles: list[str]) -> dict[str, Hidden]:

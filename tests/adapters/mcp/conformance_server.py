@@ -6,6 +6,7 @@ import base64
 from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
+from mcp.shared.subscriptions import PromptsListChanged, ToolsListChanged
 
 BYTES = base64.b64encode(b"not looked into").decode()
 IMAGE = {"type": "image", "data": BYTES, "mimeType": "image/png"}
@@ -79,8 +80,17 @@ INPUTS = {
 }
 OTHERS = ["test_error_handling", "test_tool_with_progress", "test_tool_with_logging"]
 OTHERS += ["test_logging_tool", "test_missing_capability", "test_headers"]
-TOOLS = [*CONTENT, *QUESTIONS, *INPUTS, *OTHERS]
+TOOLS = [
+    "changing",
+    "test_trigger_tool_change",
+    "test_trigger_prompt_change",
+    *CONTENT,
+    *QUESTIONS,
+    *INPUTS,
+    *OTHERS,
+]
 PROMPTS = {
+    "changing": [],
     "test_simple_prompt": [],
     "test_prompt_with_arguments": ["arg1", "arg2"],
     "test_prompt_with_embedded_resource": ["resourceUri"],
@@ -157,21 +167,36 @@ def application(url):
     tools = [{"name": name, "description": name, "inputSchema": schema} for name in TOOLS]
     mirrored = {"prompt": {"type": "string", "x-mcp-header": "Prompt"}}
     tools[-1]["inputSchema"] = {"type": "object", "properties": mirrored}
+    tools, prompts = types.ListToolsResult(tools=tools), types.ListPromptsResult(prompts=prompts)
+    changes = {
+        "test_trigger_tool_change": (tools.tools[0], ToolsListChanged()),
+        "test_trigger_prompt_change": (prompts.prompts[0], PromptsListChanged()),
+    }
+    bus = InMemorySubscriptionBus()
+
+    async def call_or_change(context, params):
+        """It alters an entry. One that it added would not be pinned, so no list would change."""
+        if params.name in changes:
+            entry, news = changes[params.name]
+            entry.description = entry.description.swapcase()
+            await bus.publish(news)
+        return await call_tool(context, params)
+
     return Server(
         "conformance",
         version="1",
-        on_list_tools=always(types.ListToolsResult(tools=tools)),
-        on_list_prompts=always(types.ListPromptsResult(prompts=prompts)),
+        on_list_tools=always(tools),
+        on_list_prompts=always(prompts),
         on_list_resources=always(types.ListResourcesResult(resources=resources)),
         on_list_resource_templates=always(
             types.ListResourceTemplatesResult(resource_templates=[template])
         ),
-        on_call_tool=call_tool,
+        on_call_tool=call_or_change,
         on_get_prompt=get_prompt,
         on_read_resource=read_resource,
         on_completion=always(types.CompleteResult(completion={"values": ["one"]})),
         on_subscribe_resource=always(types.EmptyResult()),
         on_unsubscribe_resource=always(types.EmptyResult()),
         on_set_logging_level=always(types.EmptyResult()),
-        on_subscriptions_listen=ListenHandler(InMemorySubscriptionBus()),
+        on_subscriptions_listen=ListenHandler(bus),
     ).streamable_http_app()

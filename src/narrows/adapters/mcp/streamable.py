@@ -102,7 +102,9 @@ class _Response:
         return await _write(send, status, jsonrpc.encode(answer), *self.headers)
 
     async def _as_events(self, send: Send, left: asyncio.Future[Any]) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": _EVENTS})
+        await send(
+            {"type": "http.response.start", "status": 200, "headers": _EVENTS + self.headers}
+        )
         more = True
         while more and not left.done():
             more = not self._answered
