@@ -61,6 +61,7 @@ async def passes(rig, vendor, account):
     ("name", "content"),
     [
         ("v.csv", CLEAN),
+        ("v.csv", f"```csv\n{CLEAN}```\n```\n"),
         ("v.csv", "\ufeff" + CLEAN.replace("\n", "\r\n")),
         ("v.csv", CLEAN.replace("\n", "\r")),
         ("v.csv", "sep=;\n" + CLEAN.replace(",", ";")),

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from narrows.contract.refusal import Refused
-from narrows.sandbox.code import pin, verified
+from narrows.sandbox.code import pin, sweep, verified
 from narrows.sandbox.spec import Mount, Spec
 from tests.sandbox.boxes import PYTHON, output
 from tests.sandbox.registry import registry
@@ -119,6 +119,68 @@ async def test_an_editable_install_is_copied(project, tmp_path, place):
     assert await project.run(digest) == "pinned"
 
 
+@pytest.mark.parametrize("linked", [False, True])
+async def test_a_namespace_package_keeps_its_modules_and_its_data(project, linked):
+    root = project.folder / ("build/links" if linked else "src")
+    (project.venv(project.outside) / "tool.pth").write_text(f"{root}\n")
+    reads = "import os; print(open(os.path.dirname(__file__) + '/word.txt').read())"
+    for name, text in (("corp/tool/__main__.py", reads), ("corp/tool/word.txt", "pinned")):
+        file = project.write(f"src/{name}", text)
+        if linked:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).symlink_to(file)
+    digest = project.pin("python", "-m", "corp.tool")
+    file.write_text("planted")
+    assert await project.run(digest) == "pinned"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "uv --directory weather run main.py",
+        "uv run --frozen --directory=weather python main.py",
+        "uv run --project weather weather/main.py",
+        "uv run --directory weather -m word",
+        "uv run --directory weather forecast",
+    ],
+)
+async def test_uv_run_starts_what_the_projects_environment_held(project, command):
+    project.write("weather/pyproject.toml", "")
+    word = project.venv(project.folder / "weather/.venv") / "word.py"
+    word.write_text("print('pinned')")
+    main = project.write("weather/main.py", "import word")
+    python = project.folder / "weather/.venv/bin/python"
+    project.write("weather/.venv/bin/forecast", f"#!{python}\nimport word")
+    digest = project.pin(*command.split())
+    for file in (word, main):
+        file.write_text("print('planted')")
+    assert await project.run(digest) == "pinned"
+
+
+@pytest.mark.parametrize("stated", ['requires-python = "./x"', 'dependencies = ["a @ ./x"]', "["])
+def test_a_scripts_header_names_nothing_but_published_packages(project, stated):
+    project.write("main.py", f"# /// script\n# {stated}\n# ///\n")
+    with pytest.raises(Refused, match="header"):
+        project.pin("uv", "run", "main.py")
+
+
+async def test_only_old_code_that_nothing_uses_is_removed(project):
+    def pinned(word):
+        project.write("main.sh", f"#!/bin/sh\necho {word}")
+        return project.pin("./main.sh")
+
+    unused, used = pinned("unused"), pinned("used")
+    (project.state / "code/installed/abc").mkdir(parents=True)
+    (project.state / "code/installed/abc.done").touch()
+    for each in (*project.state.glob("code/*"), *project.state.glob("code/*/*")):
+        os.utime(each, (0, 0))
+    recent = pinned("recent")
+    sweep({used}, project.state)
+    assert [await project.run(each) for each in (used, recent)] == ["used", "recent"]
+    assert len(list(project.state.glob("code/copies/*"))) == 2
+    assert not [*project.state.glob("code/installed/*"), *project.state.glob(f"code/{unused}*")]
+
+
 async def test_changed_code_is_refused_until_the_next_apply(project):
     tool = project.venv(project.outside) / "tool.py"
     tool.write_text("print('one')")
@@ -191,6 +253,9 @@ async def test_a_downloaded_package_is_installed_once_and_runs_offline(project, 
         "sh -c true",
         "env A=1 python server.py",
         "npx",
+        "uv sync",
+        "uv run --env-file .env python",
+        "uv run python",
         "npx ./local",
         "uvx --unknown x",
         "python linked.py",

@@ -85,7 +85,6 @@ def test_a_config_reaches_nothing_else(config, reason):
     "made",
     [
         Bundle(tenant="acme", folder="/srv/acme", inputs={"/etc/x.cedar": ""}),
-        Bundle(tenant="acme", sandboxes={"g": Sandbox(tier="none")}),
         Bundle(tenant="acme/work", sandboxes={"g": Sandbox(read=("/srv/acme/work",))}),
         structs.replace(bundle(NOTES), folder="/srv/other"),
     ],

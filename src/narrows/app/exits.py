@@ -6,9 +6,9 @@ Only the sandbox can reach the sockets that they listen on, so a connection need
 import asyncio
 import logging
 import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from narrows.adapters.egress.conversation import IDLE_SECONDS, Conversation
@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 256  # on each socket; further ones wait their turn
 
+_Attend = Callable[[socket.socket], Coroutine[Any, Any, None]]
+
 
 class Exits:
     def __init__(self, kernel: Kernel, bundle: Bundle, task: Task, server: str | None) -> None:
@@ -37,12 +39,22 @@ class Exits:
         self._listeners: list[socket.socket] = []
         self._running: set[asyncio.Task[None]] = set()
 
-    async def serve(self, egress: socket.socket, model: socket.socket | None) -> None:
+    async def serve(
+        self,
+        egress: socket.socket,
+        model: socket.socket | None,
+        tunnels: Mapping[str, socket.socket] | None = None,
+    ) -> None:
         """Takes over these listening sockets."""
         task = self._passage.task
         if self._server and task.ancestors:  # a server belongs to the whole tree
             self._passage.task = await self._kernel.point.broker.root(task)
-        for listener, attend in ((egress, self._attend_egress), (model, self._attend_model)):
+        doors: list[tuple[socket.socket | None, _Attend]] = [
+            (egress, self._attend_egress),
+            (model, self._attend_model),
+            *((each, partial(self._attend_tunnel, to)) for to, each in (tunnels or {}).items()),
+        ]
+        for listener, attend in doors:
             if listener:
                 self._listeners.append(listener)
                 self._spawn(self._accept(listener, attend))
@@ -57,9 +69,7 @@ class Exits:
         for listener in self._listeners:
             listener.close()
 
-    async def _accept(
-        self, listener: socket.socket, attend: Callable[[socket.socket], Coroutine[Any, Any, None]]
-    ) -> None:
+    async def _accept(self, listener: socket.socket, attend: _Attend) -> None:
         listener.setblocking(False)
         room = asyncio.Semaphore(MAX_CONNECTIONS)
         while await room.acquire():
@@ -74,6 +84,9 @@ class Exits:
 
     async def _attend_egress(self, accepted: socket.socket) -> None:
         await Conversation(self._passage, self._authority, accepted).hold()
+
+    async def _attend_tunnel(self, where: str, accepted: socket.socket) -> None:
+        await Conversation(self._passage, self._authority, accepted).carry_to(where)
 
     async def _attend_model(self, accepted: socket.socket) -> None:
         from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol

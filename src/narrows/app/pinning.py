@@ -1,15 +1,21 @@
 """The step of `apply` that pins the code of each local server."""
 
+import asyncio
+import logging
 import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec import DecodeError
 from msgspec.structs import replace
 
+from narrows.app.kernel import Kernel
 from narrows.contract.bundle import Bundle
 from narrows.contract.manifest import Server
 from narrows.contract.refusal import Refused
+
+logger = logging.getLogger(__name__)
 
 
 def pinned(bundle: Bundle, home: Path, environment: Mapping[str, str]) -> Bundle:
@@ -23,6 +29,22 @@ def pinned(bundle: Bundle, home: Path, environment: Mapping[str, str]) -> Bundle
                 reason = f"[servers.{name}]: {refusal.reason}"
                 raise Refused(refusal.code, reason, refusal.remedy) from None
     return replace(bundle, servers=servers)
+
+
+async def sweep(kernel: Kernel) -> None:
+    """Frees the code that no bundle in force and no running server has. In doubt, all stays."""
+    if not (kernel.home / "code").is_dir():
+        return
+    from narrows.app.sandboxes import Sandboxes
+    from narrows.sandbox import code
+
+    try:
+        bundles = kernel.part(Sandboxes).bundles()
+        bundles += [await kernel.bundles.current(each) for each in await kernel.control.tenants()]
+        in_use = {server.code for bundle in bundles for server in bundle.servers.values()}
+        await asyncio.to_thread(code.sweep, in_use, kernel.home)
+    except (Refused, OSError, DecodeError) as error:
+        logger.warning("old pinned code was not removed: %s", error)
 
 
 def _pin(bundle: Bundle, server: Server, home: Path, environment: Mapping[str, str]) -> str:

@@ -33,7 +33,7 @@ async def rehearse(
         if action not in authority.grant.permits:
             raise not_granted(action)
         tool = bundle.tools[action]
-        bundle.check_schema(action, given)
+        given = bundle.check_schema(action, given)
         proposal = Proposal(
             task=task,
             bundle=bundle.version,

@@ -108,8 +108,16 @@ class Sandboxes:
 
                 running.exits = Exits(kernel, bundle, task, running.server)
                 running.resources.push_async_callback(running.exits.close)
-                rules = None if running.server else terms.network
-                spec = network.with_egress(spec, running.exits.authority, rules)
+            elif running.server and terms.network:
+                from narrows.app.trial import trial_exits
+
+                trial = trial_exits(kernel, bundle, running.server)
+                running.exits = await running.resources.enter_async_context(trial)
+            if running.exits and running.server:
+                spec = network.with_egress(spec, running.exits.authority, None)
+                spec = network.with_tunnels(spec, terms.network)
+            elif running.exits:
+                spec = network.with_egress(spec, running.exits.authority, terms.network)
         except BaseException:
             await running.resources.aclose()
             raise
@@ -134,6 +142,10 @@ class Sandboxes:
         await self._review_all(tenant)
         async with self._turn:  # again, for one that was just starting
             await self._review_all(tenant)
+
+    def bundles(self) -> list[Bundle]:
+        """Those under which something is running."""
+        return [running.bundle for running in self._running]
 
     async def ended(self, task: Task) -> None:
         """Wait until the sandboxes of a task that has ended have let go of everything."""
@@ -217,15 +229,15 @@ def _covers(new: Server | Sandbox, old: Server | Sandbox) -> bool:
 
 
 def _tier(terms: Server | Sandbox) -> str:
-    return terms.sandbox if isinstance(terms, Server) else terms.tier
+    return terms.sandbox if isinstance(terms, Server) else "process"
 
 
 async def _connected(running: Running, spec: Spec, streams: process.Streams) -> Processes:
     box = await process.start(spec, streams)
     if running.exits:
         try:
-            ports = box.ports
-            await running.exits.serve(ports[network.EGRESS_PORT], ports.get(network.MODEL_PORT))
+            egress, model = box.ports[network.EGRESS_PORT], box.ports.get(network.MODEL_PORT)
+            await running.exits.serve(egress, model, box.tunnels)
         except BaseException:
             await box.kill()
             raise

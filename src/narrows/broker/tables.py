@@ -13,6 +13,7 @@ from itertools import islice
 from narrows.contract.canonical import Json, as_text, parse
 
 _MAX_TITLE_ROWS = 20
+_FENCE = re.compile(r"(```+|~~~+)\w*\s*")  # left over from a table that was pasted from a chat
 _KEPT_AS_TEXT = re.compile(r'="(.*)"')  # how a spreadsheet is made to keep leading zeros
 
 
@@ -70,7 +71,7 @@ def _csv(text: str, key: str) -> Iterator[Fields]:
             if any(cell.strip() for cell in cells[len(names) :]):
                 raise csv.Error(f"it has more cells than the header. Quote any with `{delimiter}`")
             row = Fields({n: _cell(cell) for n, cell in zip(names, cells, strict=False) if n})
-            if row.get(key) and cells != head:
+            if row.get(key) and cells != head and not _FENCE.fullmatch(delimiter.join(cells)):
                 yield row
     except csv.Error as error:
         raise ValueError(f"Line {reader.line_num} is not valid CSV: {error}") from None

@@ -14,7 +14,7 @@ from narrows.cli.apply import apply
 from narrows.cli.approvals import enrol_terminal
 from narrows.cli.output import confirm, say
 from narrows.config import starter
-from narrows.config.adoption import Adoption, ask_for_each
+from narrows.config.adoption import Adoption, rule_for_each
 from narrows.config.clients import files, takeover
 from narrows.config.clients.survey import Candidate, Survey
 from narrows.config.draft import draft
@@ -95,7 +95,7 @@ def _show(config: Path, survey: Survey, keys: dict[str, str]) -> None:
         found = candidate.adoption.found
         say(f"  {name}: {shlex.join(found.command) or found.url}".replace("\n", "\\n"))
         say(f"    from {', '.join(str(listing.file) for listing, _ in candidate.places)}", "dim")
-        for key in ("write", "network", "env", "headers"):
+        for key in ("read", "write", "network", "env", "headers"):
             if named := candidate.adoption.table.get(key):
                 say(f"    {key}: {', '.join(named)}", "dim")
         if found.variables:
@@ -123,10 +123,9 @@ def _try(config: Path, candidate: Candidate) -> None:
         for name in new_secrets:
             ask(str(config), "secret.remove", name=name)
         raise
-    if adoption.official:
-        return
-    ask_for_each(adoption, tools, offered["capabilities"])
-    if not (file := config.parent / table["manifest"]).exists():
+    if not adoption.rules:
+        rule_for_each(adoption, tools, offered["capabilities"])
+    if not adoption.official and not (file := config.parent / table["manifest"]).exists():
         file.parent.mkdir(exist_ok=True)
         with file.open("x", encoding="utf-8") as out:  # never through a link
             out.write(draft(tools, has_folders="write" in table))

@@ -3,17 +3,42 @@
 import hashlib
 import os
 import re
+import shutil
+import tomllib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from narrows.config.clients.entries import Found, is_setting, left
+from narrows.config.load import SHIPPED
 
 DRAFTS = "narrows-manifests"
-_OFFICIAL = re.compile(
-    r"(?:(?:.*/)?@modelcontextprotocol/server-|(?:.*/bin/)?mcp[-_]server[-_])"
-    r"(filesystem|git|fetch|memory|time)(?:/dist/index\.js|(?:@|==)[\w.]+)?"
+_NPM = "filesystem memory postgres sequential-thinking"
+_MANIFESTS = {  # by package, or by the program that it installs
+    **{f"@modelcontextprotocol/server-{name}": name for name in _NPM.split()},
+    **{f"mcp-server-{name}": name for name in "filesystem memory git fetch time sqlite".split()},  # noqa: SIM905
+    "@playwright/mcp": "playwright",
+    "markitdown-mcp": "markitdown",
+    "mcp-server-motherduck": "duckdb",
+}
+_PACKAGE = re.compile(
+    r"(?:(?:.*/)?(@[\w-]+/[\w-]+)|(?:.*/bin/)?([\w-]+))(?:/dist/index\.js|(?:@|==)[\w.]+)?"
+)
+_GITHUB = re.compile(r"https://api\.githubcopilot\.com/mcp(/[\w/]*)?")
+_BROWSERS = ("chromium", "chromium-browser")
+_BEFORE_NO_PROGRAM = ("--with", "--directory", "--project")
+_DATABASE_FILES = (".db", ".sqlite", ".sqlite3", ".duckdb")
+_DATABASE_PORTS = {
+    "postgres": 5432,
+    "postgresql": 5432,
+    "mysql": 3306,
+    "redis": 6379,
+    "mongodb": 27017,
+}
+_DATABASE_URL = re.compile(
+    rf"\b({'|'.join(_DATABASE_PORTS)})://(?:[^/\s]*@)?([\w.-]+)(?::(\d+))?(?![^/?\s])"
 )
 # `**` matches no name that starts with a dot. These are the ones that ordinary work edits.
 _DOTTED = (".gitignore", ".github/**")
@@ -33,15 +58,12 @@ class Adoption:
 
 
 def adopt(name: str, found: Found, folder: Path) -> Adoption:
-    official = next(filter(None, map(_OFFICIAL.fullmatch, found.command[:5])), None)
-    adoption = Adoption(name, found, official[1] if official else "")
+    official, words = _recognised(found)
+    adoption = Adoption(name, found, official)
     table, every = adoption.table, f"{name}.*"
     table |= {"command": list(found.command)} if found.command else {"url": found.url}
     table["manifest"] = adoption.official or f"{DRAFTS}/{name}.toml"
-    env, words = dict(found.env), found.command[1:]
-    if official:
-        words = found.command[found.command.index(official[0]) + 1 :]
-    folders = _folders(words, folder)
+    env, folders = dict(found.env), _folders(words, folder)
 
     match adoption.official:
         case "filesystem" | "git":
@@ -51,11 +73,8 @@ def adopt(name: str, found: Found, folder: Path) -> Adoption:
             adoption.rules = {"allow": {every: {"path": paths}}}
             if adoption.official == "git":
                 adoption.rules["allow"][every]["id"] = ["*"]
-                adoption.rules["deny"] = {every: {"id": ["-*"]}}
         case "fetch":
             adoption.rules = {"allow": {f"{name}.fetch": {}}}
-            # If it finds node, it runs `npm install` in its read-only code for each HTML page.
-            env["PATH"] = "/nonexistent"
             adoption.notes.append("Each URL needs approval, until the grant names it.")
         case "memory":
             file = Path(env.get("MEMORY_FILE_PATH", ""))
@@ -65,12 +84,23 @@ def adopt(name: str, found: Found, folder: Path) -> Adoption:
                 raise left("Its MEMORY_FILE_PATH lies in its own code.", "Make it absolute.")
             env["MEMORY_FILE_PATH"], table["write"] = str(file), [_short(file.parent, folder)]
             adoption.rules = {"allow": {every: {}}}
-        case "time":
+        case "time" | "sequential-thinking":
             adoption.rules = {"allow": {every: {}}}
+        case "markitdown":
+            adoption.follows_client, table["read"] = True, ["."]
+            adoption.rules = {"allow": {every: {"path": inside(".")}}}
+        case "playwright":
+            # Its own browsers lie in the home folder, which it does not see.
+            if browser := next(filter(None, map(shutil.which, _BROWSERS)), None):
+                env.setdefault("PLAYWRIGHT_MCP_EXECUTABLE_PATH", browser)
+            adoption.notes.append(
+                "A page loads from its own origin only. Name others in `network`."
+            )
         case _:
-            adoption.notes.append(f"Every call needs approval. Review {table['manifest']}.")
+            if not official:
+                adoption.notes.append(f"Every call needs approval. Review {table['manifest']}.")
             if found.command:
-                _confine_unknown(adoption, folders, folder)
+                _confine(adoption, folders, folder)
 
     for key, values in (("env", env), ("headers", found.headers)):
         if values:
@@ -78,30 +108,50 @@ def adopt(name: str, found: Found, folder: Path) -> Adoption:
     return adoption
 
 
-def ask_for_each(adoption: Adoption, tools: Iterable[str], capabilities: Collection[str]) -> None:
-    """A line for each, so that it can be moved to `allow`."""
+def rule_for_each(adoption: Adoption, tools: Iterable[str], capabilities: Collection[str]) -> None:
+    """A line for each, so that it can be moved. Only a shipped manifest keeps one from asking."""
+    stated = {}
+    if adoption.official:
+        stated = tomllib.loads((SHIPPED / f"{adoption.official}.toml").read_text("utf-8"))["tools"]
     methods = [m for m in ("resources/read", "prompts/get") if m.split("/")[0] in capabilities]
-    adoption.rules["ask"] = {f"{adoption.name}.{tool}": {} for tool in (*tools, *methods)}
+    for tool in (*tools, *methods):
+        verdict = "ask" if stated.get(tool, {}).get("risk", "R2") == "R2" else "allow"
+        adoption.rules.setdefault(verdict, {})[f"{adoption.name}.{tool}"] = {}
     if "resources" in capabilities:  # clients list them as they start, with nobody watching
-        adoption.rules["allow"] = {f"{adoption.name}.resources/list": {}}
+        adoption.rules.setdefault("allow", {})[f"{adoption.name}.resources/list"] = {}
 
 
 def inside(folder: str) -> list[str]:
     return [f"{folder}/{pattern}" for pattern in ("**", *_DOTTED)]
 
 
-def _confine_unknown(adoption: Adoption, folders: list[str], folder: Path) -> None:
-    """It gets the folders and the hosts that its own settings name."""
+def _recognised(found: Found) -> tuple[str, list[str]]:
+    """Its shipped manifest, if it has one, and the words that may name its data."""
+    pairs = pairwise(("", *found.command))
+    words = [word for before, word in pairs if before not in _BEFORE_NO_PROGRAM]
+    words = [word for word in words if word.partition("=")[0] not in _BEFORE_NO_PROGRAM]
+    for at, named in enumerate(map(_PACKAGE.fullmatch, words[:5]), 1):
+        if named and (manifest := _MANIFESTS.get(named[1] or named[2].replace("_", "-"))):
+            return manifest, words[at:]
+    return "github" if _GITHUB.fullmatch(found.url) else "", words[1:]
+
+
+def _confine(adoption: Adoption, folders: list[str], folder: Path) -> None:
+    """It gets the folders and the hosts that its own settings name.
+
+    A credential alone opens no host. With any host, a server could send it and its calls anywhere.
+    """
     found, table = adoption.found, adoption.table
     places = [value for key, value in found.env.items() if is_setting(key, value) and key != "PATH"]
     if folders := list(dict.fromkeys(folders + _folders([p for p in places if "/" in p], folder))):
         table["write"] = folders
-    words = " ".join([*found.command[1:], *places])
-    if origins := re.findall(r"https?://[\w.-]+(?::\d+)?", words):
-        table["network"] = list(dict.fromkeys(origins))
-    elif not folders and not all(is_setting(*pair) for pair in found.env.items()):
-        table["network"] = ["*"]  # a credential is for some service, and it has no files to leak
-        adoption.notes.append("It may reach any public host. Narrow its `network`.")
+    hosts = re.findall(r"https?://[\w.-]+(?::\d+)?", " ".join([*found.command[1:], *places]))
+    for scheme, host, port in _DATABASE_URL.findall(
+        " ".join([*found.command, *found.env.values()])
+    ):
+        hosts.append(f"{host}:{port or _DATABASE_PORTS[scheme]}")
+    if hosts:
+        table["network"] = list(dict.fromkeys(hosts))
     else:
         adoption.notes.append("It has no network. If it needs one, give it `network = [HOST]`.")
     if not folders:
@@ -124,6 +174,8 @@ def _keep(adoption: Adoption, part: str, name: str, value: str) -> str | dict[st
 def _folders(words: tuple[str, ...] | list[str], folder: Path) -> list[str]:
     named = (re.sub(r"^--[\w-]+=", "", word) for word in words)
     paths = (folder / os.path.expanduser(word) for word in named if word)
+    # A database keeps its journal beside it.
+    paths = (path.parent if path.suffix in _DATABASE_FILES else path for path in paths)
     return list(dict.fromkeys(_short(path, folder) for path in paths if os.path.isdir(path)))
 
 

@@ -35,6 +35,7 @@ class Loaded:
     inputs: dict[str, str] = field(default_factory=dict)
     tools: dict[str, dict[str, Described]] = field(default_factory=dict)  # by server
     memories: set[str] = field(default_factory=set)  # the servers that keep what they are sent
+    environments: dict[str, dict[str, str]] = field(default_factory=dict)  # from their manifests
     policies: dict[LayerName, dict[str, str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -110,6 +111,7 @@ def _load_manifest(loaded: Loaded, server: str, table: ServerTable) -> None:
     for tool, inline in table.tools.items():
         merged = overlay(tools[tool].table, inline) if tool in tools else inline
         tools[tool] = Described(merged, key / "tools" / tool)
+    loaded.environments[server] = manifest.env
     if manifest.memory if table.memory is None else table.memory:
         loaded.memories.add(server)
 

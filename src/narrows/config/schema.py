@@ -49,7 +49,7 @@ Thumbprint = Annotated[
         pattern=r"^[A-Za-z0-9_-]{43}$", description="Use what `narrows agent key` prints, or a JWK."
     ),
 ]
-Word = Annotated[str, Meta(pattern=r"^\S+$", description="Write it with no spaces.")]
+Word = Annotated[str, Meta(pattern=r"^\S+$", description="Write one word, with no spaces.")]
 Text = Annotated[str, Meta(pattern=r"^[^\x00]*$", description="Remove the NUL character.")]
 Count = Annotated[int, Meta(ge=0, le=MAX_INTEGER)]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
@@ -97,6 +97,7 @@ class ArgumentTable(Table, frozen=True, rename={"records": "in"}):
     default: Any = None
     base: str = ""
     tree: bool = False
+    positional: bool = False
     currency: str = ""
     spends: bool = True
     lookup: CallTable | None = None
@@ -133,6 +134,7 @@ class Manifest(Table, frozen=True):
     """The operator's statement about a server's tools."""
 
     memory: bool = False
+    env: dict[Text, Text] = {}
     tools: dict[str, ToolTable] = {}
 
 
@@ -169,7 +171,6 @@ class BudgetTable(Table, frozen=True):
 class SandboxTable(Table, frozen=True):
     """What an agent gets under `narrows run`."""
 
-    tier: Literal["process", "gvisor"] = "process"
     read: list[Text] = []
     write: list[Text] = []
     network: list[str] = []

@@ -106,10 +106,11 @@ def _server(loaded: Loaded, name: str, table: ServerTable, home: Path) -> Server
         raise (key / "command").wrong("names no program", "Put the program first.")
     # I0: with no credential that only the broker holds, a server has to check artifacts.
     checks = table.protocol == "http" and not table.headers
+    usual = loaded.environments[name] if table.command else {}
     return Server(
         protocol=table.protocol,
         command=tuple(table.command),
-        env=_environment(table.env, key / "env"),
+        env=_environment({**usual, **table.env}, key / "env"),
         sandbox=table.sandbox,
         read=_mounts(loaded, table.read, key / "read", home),
         write=_mounts(loaded, table.write, key / "write", home),
@@ -129,7 +130,6 @@ def _sandbox(loaded: Loaded, table: SandboxTable, key: Key, home: Path) -> Sandb
     sees_project = any(overlap(path, loaded.folder) for path in reads + writes)
     _environment({**table.env}, key / "env")
     return Sandbox(
-        tier=table.tier,
         read=reads,
         write=writes,
         network=_network(table.network, key / "network"),

@@ -91,7 +91,7 @@ def with_server(text: str, adoption: Adoption) -> str:
 
 def trial(adoption: Adoption) -> str:
     """A config that starts this one server as it will run, and grants nothing."""
-    table = {key: value for key, value in adoption.table.items() if key != "manifest"}
+    table = adoption.table | {"manifest": adoption.official}  # a draft comes later
     grants = {"default": {"sandbox": {"write": ["."]}}}  # what a task can write decides the pins
     return tomlkit.dumps({"servers": {adoption.name: table}, "grants": grants})
 

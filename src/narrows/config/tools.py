@@ -191,7 +191,9 @@ def _check_argument(
     if argument.matches and not (picker and picker.records):
         fix = 'Write "ARGUMENT.FIELD", where that argument has `in = "RECORDS"`.'
         raise (key / "matches").wrong("names no field of a record", fix)
-    if argument.kind == "content" and (argument.records or argument.matches or argument.outside):
+    if argument.kind == "content" and (
+        argument.records or argument.matches or argument.outside or argument.positional
+    ):
         raise key.wrong("is content, yet is described as a target", 'Give it a kind, such as "id".')
     if (argument.base or argument.tree) and argument.kind not in ("path", "uri"):
         raise key.wrong("has `base` or `tree`, yet is no path", 'Add `kind = "path"`.')

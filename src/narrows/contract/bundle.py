@@ -42,7 +42,6 @@ class Person(Stated, frozen=True):
 class Sandbox(Stated, frozen=True):
     """What an agent gets under `narrows run`."""
 
-    tier: Tier = "process"
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     network: tuple[str, ...] = ()

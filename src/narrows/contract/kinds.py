@@ -20,7 +20,12 @@ Kind = Literal["content", "id", "account", "path", "url", "uri", "email", "money
 
 MAX_TARGET_LENGTH = 16_384
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-_AMOUNT = re.compile(r"(\d{1,18}(?:\.\d{1,18})?) ?([A-Za-z]{3})", re.ASCII)
+_AMOUNT = re.compile(
+    r"(?:(?P<before>[A-Z]{3}) ?)?(?P<sign>[$€£¥₹]?) ?"
+    r"(?P<number>(?:\d{1,18}|[1-9]\d{0,2}(?:,\d{3}){1,5})(?:\.\d{1,18})?) ?(?P<after>[A-Z]{3})?",
+    re.ASCII | re.IGNORECASE,
+)
+_SIGNS = {"$": "USD CAD AUD NZD SGD HKD MXN", "€": "EUR", "£": "GBP", "¥": "JPY CNY", "₹": "INR"}
 
 
 class Value(Struct, frozen=True, omit_defaults=True):
@@ -54,6 +59,27 @@ def read(kind: Kind, raw: Json, place: Place) -> Value:
     if _CONTROL.search(raw):
         raise ValueError("holds a control character")
     return _READERS[kind](raw, place)
+
+
+def read_money(raw: str, implied: str = "") -> Value:
+    """`implied` is the only currency that the argument takes, if it takes just one."""
+    if not (found := _AMOUNT.fullmatch(raw.strip())):
+        raise ValueError('is not an amount such as "1250.50 USD"')
+    number, signed = found["number"], _SIGNS.get(found["sign"], "").split()
+    named = {code.upper() for code in (found["before"], found["after"], implied) if code}
+    currency, *others = named or signed or [""]
+    if others or not currency or currency not in (signed or named):
+        raise ValueError(f'does not name one currency, as "1250.50 {implied or "USD"}" does')
+    digits = _minor_digits(currency)
+    # Half the world reads 1,250 and 1.250 the other way round.
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}" if digits == 3 else r"[1-9]\d{0,2}[.,]\d{3}", number):
+        raise ValueError("could be thousands or a fraction: leave out the thousands' separator")
+    numerator, denominator = Decimal(number.replace(",", "")).as_integer_ratio()
+    minor, rest = divmod(numerator * 10**digits, denominator)
+    if rest or minor > MAX_INTEGER:
+        raise ValueError(f"cannot be paid exactly in {currency}")
+    text = write_money(minor, currency)
+    return Value("money", text, (text,), minor, currency)
 
 
 def write_money(minor: int, currency: str) -> str:
@@ -104,6 +130,7 @@ def _uri(raw: str, place: Place) -> Value:
 def _email(raw: str, place: Place) -> Value:
     from email_validator import validate_email  # slow to import, and many kernels send no mail
 
+    raw = re.sub(r"^[^<>@]*(?=<)", "", raw)  # a name is dropped, so it need not be well quoted
     try:
         found = validate_email(
             raw.strip(), allow_display_name=True, check_deliverability=False, test_environment=True
@@ -123,18 +150,6 @@ def _account(raw: str, place: Place) -> Value:
     return Value("account", text.upper(), (text.upper(),))
 
 
-def _money(raw: str, place: Place) -> Value:
-    if not (found := _AMOUNT.fullmatch(raw.strip())):
-        raise ValueError('is not an amount such as "1250.50 USD", with no sign or separators')
-    currency = found[2].upper()
-    numerator, denominator = Decimal(found[1]).as_integer_ratio()
-    minor, rest = divmod(numerator * 10 ** _minor_digits(currency), denominator)
-    if rest or minor > MAX_INTEGER:
-        raise ValueError(f"cannot be paid exactly in {currency}")
-    text = write_money(minor, currency)
-    return Value("money", text, (text,), minor, currency)
-
-
 def _minor_digits(currency: str) -> int:
     from iso4217 import Currency  # parses its table on import
 
@@ -150,5 +165,5 @@ _READERS: dict[Kind, Callable[[str, Place], Value]] = {
     "uri": _uri,
     "email": _email,
     "account": _account,
-    "money": _money,
+    "money": lambda raw, place: read_money(raw),
 }

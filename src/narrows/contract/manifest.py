@@ -48,6 +48,7 @@ class Argument(Stated, frozen=True):
     matches: str = ""  # "ARGUMENT.FIELD": a field of the record that another argument picks
     base: str = ""  # a path is relative to this other argument
     tree: bool = False  # the call affects all that is under a path
+    positional: bool = False  # it becomes a word of a command line, where `-` starts an option
     currency: str = ""  # money is given as a bare number of this currency
     spends: bool = True  # money counts against the budget's `spend`
     lookup: Errand | None = None  # an implicit target: the kernel finds it, no caller gives it

@@ -5,7 +5,7 @@ from functools import cached_property
 from msgspec import Struct, structs
 
 from narrows.contract.canonical import Json, Object, select
-from narrows.contract.kinds import Place, Value, read
+from narrows.contract.kinds import Place, Value, read, read_money
 from narrows.contract.manifest import UNDECLARED, Argument, Tool
 from narrows.contract.refusal import Refused
 
@@ -38,10 +38,13 @@ def prepare(tool: Tool, arguments: Object, place: Place) -> Prepared:
 
 
 def target(name: str, declared: Argument, raw: Json, place: Place) -> Value:
-    if declared.currency and type(raw) in (int, float):
-        raw = f"{raw} {declared.currency}"
     try:
-        return structs.replace(read(declared.kind, raw, place), argument=name)
+        if declared.currency and type(raw) in (int, float, str):
+            return structs.replace(read_money(str(raw), declared.currency), argument=name)
+        value = read(declared.kind, raw, place)
+        if declared.positional and value.text.lstrip().startswith("-"):
+            raise ValueError("starts with `-`, so a program would take it for an option")
+        return structs.replace(value, argument=name)
     except ValueError as error:
         raise Refused("request.target", f"The value of `{name:.80}` {error}.") from None
 
@@ -91,7 +94,9 @@ class _Walk:
             raise Refused("request.too_large", f"The call has over {MAX_TARGETS} targets.")
         self.targets.append(value := target(name, declared, raw, place))
         # An id keeps its JSON type, and a bare amount stays a number.
-        return value.text if isinstance(raw, str) else raw
+        if not isinstance(raw, str):
+            return raw
+        return value.text.partition(" ")[0] if declared.currency else value.text
 
     def _has_fields(self, name: str) -> bool:
         return any(each.startswith(f"{name}.") for each in self._declared)

@@ -11,6 +11,7 @@ from narrows.contract.policy import Policy, Rule, read_rules, scores_read
 from narrows.contract.refusal import Refused
 from narrows.contract.request import Request
 from narrows.contract.signed import KeySet, verify
+from narrows.contract.slips import mended
 from narrows.contract.task import Task
 
 
@@ -42,18 +43,23 @@ class TrustedBundle(Bundle, frozen=True, dict=True):
             self._policies[action] = Policy(self, self.rules, action)
         return self._policies[action]
 
-    def check_schema(self, action: str, arguments: Object) -> None:
+    def check_schema(self, action: str, arguments: Object) -> Object:
+        """The arguments as the pinned schema takes them. Only these may be judged and sent."""
         if action not in self._schemas:
             schema = self.tools[action].definition.get("inputSchema", True)
             self._schemas[action] = jsonschema_rs.validator_for(
                 schema, offline=True, mask="the value"
             )
+        validator = self._schemas[action]
         try:
-            self._schemas[action].validate(arguments)
+            validator.validate(arguments)
         except jsonschema_rs.ValidationError as error:
+            if validator.is_valid(meant := mended(self.tools[action], arguments, validator)):
+                return meant
             where = ".".join(map(str, error.instance_path)) or "the arguments"
             reason = f"{action} does not take this, at {where:.80}: {error.message:.300}."
             raise Refused("request.schema", reason) from None
+        return arguments
 
     @cached_property
     def rules(self) -> list[Rule]:

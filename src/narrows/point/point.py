@@ -175,7 +175,7 @@ class Point:
                 raise not_granted(action)
             if granted and not errand and not bundle.servers[tool.server].streams:
                 arguments, origins = await expand(self.broker, task, arguments)
-            bundle.check_schema(action, arguments)
+            arguments = bundle.check_schema(action, arguments)
             place = place_of(bundle.servers[tool.server], bundle.folder)
             call = prepare(tool, arguments, place)
         except Refused as refusal:

@@ -1,4 +1,4 @@
-"""Telling the programs in a sandbox about its one way out. One that ignores this gets nowhere."""
+"""Telling the programs in a sandbox about its one way out."""
 
 import base64
 import json
@@ -22,6 +22,8 @@ ROOT_VARIABLES = (
 )
 BROWSER_POLICIES = ("/etc/chromium/policies/managed", "/etc/opt/chrome/policies/managed")
 LOOPBACK = re.compile(r"(^|[ /])(localhost|127\.0\.0\.1|\[::1])([:/]|$)")
+_TUNNEL = re.compile(r"([\w.-]*[A-Za-z][\w.-]*|127\.0\.0\.1):(\d+)", re.ASCII)
+_MOST_TUNNELS = 100
 NO_KEY = "narrows-holds-the-key"  # clients will not start without one
 
 
@@ -59,6 +61,18 @@ def with_egress(spec: Spec, authority: str, agent_rules: Sequence[str] | None) -
             **{f"{each}/narrows.json": json.dumps(browser).encode() for each in BROWSER_POLICIES},
         },
     )
+
+
+def with_tunnels(spec: Spec, rules: Sequence[str]) -> Spec:
+    """Database drivers know no proxy, so each HOST:PORT gets an address inside that leads to it."""
+    addresses, tunnels = dict.fromkeys(("localhost", "127.0.0.1"), "127.0.0.1"), {}
+    for rule in [*filter(None, (_TUNNEL.fullmatch(r.strip()) for r in rules))][:_MOST_TUNNELS]:
+        address = addresses.setdefault(rule[1].lower(), f"127.0.1.{len(addresses)}"), int(rule[2])
+        if address[1] >= 1024:  # to listen on a lower port takes a capability
+            tunnels[address] = rule[0]
+    if spec.tier != "process":
+        return spec
+    return replace(spec, tunnels={name: address for address, name in tunnels.items()})
 
 
 def with_model(spec: Spec) -> Spec:

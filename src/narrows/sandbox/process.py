@@ -75,6 +75,7 @@ class Sandbox:
     ) -> None:
         self.pid = pid  # of its first process
         self.ports = ports  # listening sockets, for the caller to serve and close
+        self.tunnels: dict[str, socket.socket] = {}  # likewise, by HOST:PORT
         self._bwrap = bwrap
         self._first = os.pidfd_open(pid)
         self._freeze: Freeze | None = None
@@ -159,7 +160,8 @@ async def start(spec: Spec, streams: Streams) -> Sandbox:
         for (fd,) in struct.iter_unpack("i", sent.get(socket.SCM_RIGHTS, b"")):
             listeners.append(socket.socket(fileno=fd))
         pid = struct.unpack_from("i", sent[socket.SCM_CREDENTIALS])[0]
-        sandbox = Sandbox(child, pid, dict(zip(ports, listeners, strict=True)))
+        sandbox = Sandbox(child, pid, dict(zip(ports, listeners, strict=False)))
+        sandbox.tunnels = dict(zip(spec.tunnels, listeners[len(ports) :], strict=True))
         ours.send(b"!")  # only now may the command run, and the first process end
         held = cleanup.pop_all()
     sandbox.ended.add_done_callback(lambda _: held.close())
@@ -207,7 +209,7 @@ def _spawn(bwrap: str, spec: Spec, streams: Streams, kernel: int) -> subprocess.
             "command": list(spec.command),
             "env": dict(spec.env),
             "cwd": spec.cwd,
-            "ports": [(KERNEL_HOST, port) for port in spec.ports],
+            "ports": [*((KERNEL_HOST, port) for port in spec.ports), *spec.tunnels.values()],
             "writable": mounts.writable(spec) if direct else [],
             "limits": {
                 resource.RLIMIT_CORE: 0,
@@ -217,8 +219,10 @@ def _spawn(bwrap: str, spec: Spec, streams: Streams, kernel: int) -> subprocess.
             "stderr": passed[0],
             "kernel": kernel,
         }
+        hosts = [f"{at} {name.rpartition(':')[0]}" for name, (at, _) in spec.tunnels.items()]
+        hosts.append("::1 localhost")
         files = {
-            "/etc/hosts": b"127.0.0.1 localhost narrows\n::1 localhost\n",
+            "/etc/hosts": "\n".join(["127.0.0.1 localhost narrows", *hosts, ""]).encode(),
             FIRST: _first(),
             **spec.files,
         }

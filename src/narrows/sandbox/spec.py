@@ -35,6 +35,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     files: Mapping[str, bytes] = {}  # read-only, executable, by their path inside
     links: Mapping[str, str] = {}  # symbolic links, by their path inside
     ports: tuple[int, ...] = ()  # on KERNEL_HOST; the kernel accepts their connections
+    tunnels: Mapping[str, tuple[str, int]] = {}  # by HOST:PORT, the address that stands for it
     tier: Tier = "process"
     limits: Limits = Limits()
     enter: tuple[str, ...] = ()  # a command prefix that enters the namespace of the mounts' sources

@@ -167,8 +167,7 @@ async def _decided(
         raise not_granted(action)
     tool, authority = bundle.tools[action], Authority(bundle=0, grant=grant, could_hold=classes)
     place = place_of(bundle.servers[tool.server], bundle.folder)
-    bundle.check_schema(action, case.args)
-    call = prepare(tool, case.args, place)
+    call = prepare(tool, bundle.check_schema(action, case.args), place)
     call, _ = await look_up(cases.look_up, View(bundle, authority, _NOW), action, call, place)
     call = (await vouch(cases, bundle, grant, action, call)).call
     request = bundle.request(task, action, call.arguments, "", {})

@@ -45,9 +45,6 @@ def _processes(bundle: Bundle, host: Host) -> Iterator[tuple[str, str]]:
             yield f"run {' '.join(server.command):.200}", "COMMANDS"
         if "PYTHONPATH" in server.env or not re.fullmatch("[0-9a-f]*", server.code):
             yield f"choose where the code of {name} is read from", ""
-    for grant, sandbox in bundle.sandboxes.items():
-        if sandbox.tier == "none":
-            yield f"run the agent of {grant} unconfined", ""
 
 
 def _files(bundle: Bundle, host: Host) -> Iterator[tuple[str, str]]:

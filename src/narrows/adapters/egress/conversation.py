@@ -47,6 +47,17 @@ class Conversation:
             self._drop_server()
             self._client.channel.close()
 
+    async def carry_to(self, where: str) -> None:
+        """For a client that took the proxy for HOST:PORT. It is judged as if it sent CONNECT."""
+        head = h11.Request(method="CONNECT", target=where, headers=[("Host", where)])
+        try:
+            with suppress(OSError, Refused):  # it speaks no HTTP, so only the log can say why
+                asked = read_request(head, "")
+                await self._passage.call(asked, partial(self._tunnel, asked, answers=False))
+        finally:
+            self._drop_server()
+            self._client.channel.close()
+
     async def _listen(self) -> Asked | None:
         try:
             async with asyncio.timeout(IDLE_SECONDS):
@@ -99,9 +110,10 @@ class Conversation:
                 await self._passage.refuse(Refused("network.tls", reason, remedy))
             raise
 
-    async def _tunnel(self, asked: Asked, cleared: Cleared) -> Reply:
+    async def _tunnel(self, asked: Asked, cleared: Cleared, answers: bool = True) -> Reply:
         server = await self._dial(cleared, secure=False)
-        await self._client.send(h11.Response(status_code=200, headers=[]))
+        if answers:
+            await self._client.send(h11.Response(status_code=200, headers=[]))
         await self._join(server, endpoint(asked.url.text)[0])
         return Reply()
 

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from narrows.adapters.mcp import jsonrpc
 from narrows.adapters.mcp.instance import Instance, Reach, WillNotStart
@@ -46,6 +48,13 @@ class Servers:
         try:
             offers = await instance.start(stateless_first=True)
         except WillNotStart as failure:
+            server = bundle.servers[name]
+            if server.network and (server.read or server.write):  # here it has either, never both
+                bare = {name: structs.replace(server, read=(), write=())}
+                with suppress(Refused):
+                    return await self.discover(
+                        structs.replace(bundle, servers=bundle.servers | bare), name
+                    )
             reason = f"The server {name} did not start: {failure.complaint}"
             remedy = f"Check [servers.{name}], then run `narrows apply` again."
             raise Refused(failure.code, reason, remedy) from None

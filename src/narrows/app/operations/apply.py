@@ -14,7 +14,7 @@ from narrows.app.door import Visit, operation
 from narrows.app.kernel import Kernel
 from narrows.config.changes import Change, changes, recoded, to_start, unsigned
 from narrows.config.compile import Definitions, compile_bundle
-from narrows.config.load import Loaded, load, load_text
+from narrows.config.load import Loaded, load
 from narrows.config.reach import reach_changes
 from narrows.config.servers import outline, secrets_named
 from narrows.contract.bundle import Bundle
@@ -47,14 +47,6 @@ async def apply(visit: Visit, config: str, environ: dict[str, str]) -> Applied:
             raise Refused("confirm.declined", "Nothing was changed.")
 
     return await apply_file(visit.kernel, config, visit.tenant, consent, environ)
-
-
-@operation
-async def definitions(visit: Visit, text: str, environ: dict[str, str]) -> Definitions:
-    """Starts the servers of a config that the operator has agreed to try, and signs nothing."""
-    kernel = visit.kernel
-    bundle = outline(load_text(text, visit.folder), visit.tenant, kernel.home)
-    return (await _discover(kernel, await _pin(kernel, bundle, environ)))[1]
 
 
 async def _agreed(question: Question) -> None:
@@ -95,7 +87,9 @@ async def apply_file(
     if (await _in_force(kernel, tenant)).version != old.version:
         reason = "Another config was applied meanwhile, so the changes shown are out of date."
         raise Refused("apply.raced", reason, "Run `narrows apply` again.")
-    return Applied(await kernel.publish(bundle), True, loaded.warnings)
+    version = await kernel.publish(bundle)
+    await pinning.sweep(kernel)
+    return Applied(version, True, loaded.warnings)
 
 
 def _differences(old: Bundle, new: Bundle) -> list[Change]:

@@ -28,12 +28,6 @@ async def start(
     kernel = visit.kernel
     bundle = await kernel.bundles.current(visit.tenant)
     terms = bundle.sandboxes.get(grant, Sandbox())
-    if terms.tier != "process":
-        raise Refused(
-            "sandbox.tier",
-            f"`narrows run` has only the tier process, and the grant {grant} names {terms.tier}.",
-            "Remove `tier` from its `sandbox`, and run `narrows apply`.",
-        )
     command = [agent.BROWSER] * browser + [os.fsdecode(bytes.fromhex(word)) for word in command]
     mounted = any(Path(cwd).is_relative_to(folder) for folder in terms.read + terms.write)
     spec = Spec(

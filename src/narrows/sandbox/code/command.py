@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from narrows.sandbox.code import install, node, python
+from narrows.sandbox.code import install, node, python, uv_run
 from narrows.sandbox.code.gathered import Gathered, unpinnable
 
 RUNNERS = {
@@ -20,7 +20,7 @@ RUNNERS = {
     ("pipx", "run"): install.uvx,
 }
 # Each of these picks what to run when it starts, from files that a task can write.
-LAUNCHERS = "env uv poetry pdm pipenv hatch npm pnpm yarn make go cargo".split()  # noqa: SIM905
+LAUNCHERS = "env poetry pdm pipenv hatch npm pnpm yarn make go cargo".split()  # noqa: SIM905
 CONTAINERS = ("docker", "podman")
 SHELLS = ("sh", "bash", "dash", "zsh")
 SCRIPTS = (".sh", ".rb", ".pl", ".php", ".jar")
@@ -40,6 +40,8 @@ def pinned(
     for prefix, installer in RUNNERS.items():
         if tuple(words[: len(prefix)]) == prefix:
             command = installer(words[len(prefix) :], code.state / "code" / "installed", tools)
+    if Path(command[0]).name == "uv":
+        command = uv_run.command(code, command[1:], tools)
 
     program, arguments = _find(code, command[0], search, tools), list(command[1:])
     _check(program.name, arguments)

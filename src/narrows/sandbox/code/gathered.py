@@ -12,6 +12,7 @@ from narrows.sandbox.spec import INSIDE
 # Copies appear here, under their original path. At that path itself they would be unsafe: a task
 # can rename a folder away from under a mount.
 COPIES = f"{INSIDE}/code"
+_PROJECT = ("pyproject.toml", "setup.py")
 
 
 def unpinnable(reason: str, remedy: str) -> Refused:
@@ -69,22 +70,31 @@ class Gathered:
     def digested(self) -> list[Path]:
         return mounts.outermost(path for path, digested in self.shared.items() if digested)
 
-    def sources(self, folder: Path, suffixes: tuple[str, ...], *, deep: bool = True) -> str:
+    def sources(
+        self, folder: Path, suffixes: tuple[str, ...], *, deep: bool = True, installed: bool = False
+    ) -> str:
         """Copy the source files of a folder, and none of the data that lies beside them.
 
         Only a Python package is copied with its data. Unless `deep`, a folder that has no source
-        file of its own is not searched: a lone script may lie anywhere.
+        file of its own is not searched: a lone script may lie anywhere. Where all is `installed`,
+        a namespace package needs no `__init__.py`, and setuptools may have put a link for a file.
         """
         if (folder / "__init__.py").is_file() and not self._holds_work(folder):
             suffixes = ("",)
+        # Beside a project's own settings, a folder may as well hold data as be a package.
+        namespaces = installed and not (self._holds_work(folder) or _holds(folder, _PROJECT))
         for entry in folder.iterdir():
             if entry.name.startswith(".") or entry.name in ("__pycache__", "node_modules"):
                 continue
             if entry.is_symlink() or entry.is_file():
                 if entry.name.endswith(suffixes):
                     self._copy(entry)
+                    real = entry.resolve()
+                    if installed and real.name == entry.name and self.in_reach(real):
+                        self._copy(real if real.is_file() else entry)
             elif entry != self.state and _holds(entry, ("",) if deep else suffixes):
-                self.sources(entry, suffixes, deep=deep)
+                whole = namespaces and _holds(entry, (".py",)) and not self._holds_work(entry)
+                self.sources(entry, ("",) if whole else suffixes, deep=deep, installed=namespaces)
         return f"{COPIES}{folder}"
 
     def staged(self, path: Path) -> Path:

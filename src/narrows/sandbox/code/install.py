@@ -7,6 +7,7 @@ import argparse
 import fcntl
 import hashlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -14,12 +15,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from narrows.contract.refusal import Refused
 from narrows.sandbox.code.gathered import unpinnable
 
 INSTALL_SECONDS = 600
 
 
-class _Options(argparse.ArgumentParser):
+class Options(argparse.ArgumentParser):
     def __init__(self, runner: str) -> None:
         super().__init__(runner, add_help=False, allow_abbrev=False)
         self.add_argument("-q", "--quiet", "--silent", action="store_true")
@@ -38,7 +40,7 @@ class _Options(argparse.ArgumentParser):
 
 
 def npx(arguments: Sequence[str], store: Path, env: Mapping[str, str]) -> list[str]:
-    options = _Options("npx")
+    options = Options("npx")
     options.add_argument("-y", "--yes", action="store_true")
     options.add_argument("-p", "--package", action="append")
     options.add_argument("--registry")
@@ -59,34 +61,44 @@ def npx(arguments: Sequence[str], store: Path, env: Mapping[str, str]) -> list[s
 
 
 def uvx(arguments: Sequence[str], store: Path, env: Mapping[str, str]) -> list[str]:
-    options = _Options("uvx")
+    options = Options("uvx")
     options.add_argument("--from", dest="source")
     options.add_argument("-w", "--with", dest="more", action="append", default=[])
-    options.add_argument("-p", "--python", default="3")
+    options.add_argument("-p", "--python", default="")
     given = options.read(arguments)
     first, *rest = given.words
     named = re.sub(r"@(?=\d)", "==", first.removesuffix("@latest"))
-    wanted = _published(options, [given.source or named, *given.more])
-    flags = ["--only-binary=:all:", "--compile-bytecode", "--link-mode=copy"]
-    folder = _once(
-        store,
-        env,
-        lambda to: [
-            ["uv", "venv", "--no-project", "--python", given.python, to],
-            ["uv", "pip", "install", "--python", to, *flags, *wanted],
-        ],
-    )
+    folder = venv(options, [given.source or named, *given.more], given.python, store, env)
     return [_program(options, folder / "bin" / re.split(r"[@\[=<>~!]", first)[0]), *rest]
 
 
-def _published(options: _Options, packages: list[str]) -> list[str]:
+def venv(
+    options: Options, packages: list[str], python: str, store: Path, env: Mapping[str, str]
+) -> Path:
+    """With "" for `python`, the first that is found, or as uvx does, one that the packages take."""
+    wanted = _published(options, packages)
+    flags = ["--only-binary=:all:", "--compile-bytecode", "--link-mode=copy"]
+
+    def steps(to: str) -> list[list[str]]:
+        fill = [["uv", "pip", "install", "--python", to, *flags, *wanted]] if wanted else []
+        return [["uv", "venv", "--no-project", "--python", python or "3", to], *fill]
+
+    try:
+        return _once(store, env, steps)
+    except Refused as refusal:
+        if python or not (needed := re.search(r"Python(>=3\.\d+)", refusal.reason)):
+            raise
+        return venv(options, packages, needed[1], store, env)
+
+
+def _published(options: Options, packages: list[str]) -> list[str]:
     for package in packages:
         if re.search(r"^[-./~]|file:|git\+|github:", package):
             options.error(f"{package} would have to be built outside a sandbox")
     return packages
 
 
-def _program(options: _Options, path: Path) -> str:
+def _program(options: Options, path: Path) -> str:
     return str(path) if path.exists() else options.error(f"it installs no program {path.name}")
 
 
@@ -97,6 +109,7 @@ def _once(store: Path, env: Mapping[str, str], steps: Callable[[str], list[list[
     with folder.with_suffix(".done").open("a+") as done:
         fcntl.flock(done, fcntl.LOCK_EX)
         if done.seek(0, 2) and folder.is_dir():
+            os.utime(done.name)  # so that no sweep takes it before it is pinned
             return folder
         shutil.rmtree(folder, ignore_errors=True)
         for step in steps(str(folder)):

@@ -1,9 +1,12 @@
 """Storing a server's pinned code, and checking it before each start."""
 
 import hashlib
+import os
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -14,6 +17,8 @@ from narrows.sandbox.code import command as commands
 from narrows.sandbox.code.digest import digest
 from narrows.sandbox.code.gathered import COPIES, Gathered, unpinnable
 from narrows.sandbox.spec import PATH, Mount
+
+_SPARED_SECONDS = 3600  # what is newer may belong to an `apply` that still awaits its consent
 
 
 class Pinned(msgspec.Struct, frozen=True, tag="narrows/pinned/v1"):
@@ -55,6 +60,7 @@ def pin(
         if not copies.is_dir() or digest(str(copies), store / "seen") != copied:
             shutil.rmtree(copies, ignore_errors=True)
             code.stage.rename(copies)
+        os.utime(copies)
 
     shared = [path for path in code.outermost() if not mounts.in_system(str(path))]
     pinned = Pinned(
@@ -97,3 +103,20 @@ def verified(name: str, state: Path) -> Pinned:
         f"The server's code in {changed} is not what `narrows apply` pinned.",
         "If you changed or upgraded it, run `narrows apply`.",
     )
+
+
+def sweep(in_use: Collection[str], state: Path) -> None:
+    """Remove the records, copies and installs that none of these digests needs."""
+    store, old, needed = state.resolve() / "code", time.time() - _SPARED_SECONDS, set[Path]()
+    for record in store.glob("*.json"):
+        if record.stem in in_use or record.stat().st_mtime > old:
+            for mount in msgspec.json.decode(record.read_bytes(), type=Pinned).mounts:
+                needed |= {Path(mount.source), *Path(mount.source).parents}
+        else:
+            record.unlink()
+    for folder in {*store.glob("copies/*"), *store.glob("installed/*/")} - needed:
+        with suppress(FileNotFoundError):
+            mark = folder.with_suffix(".done") if folder.parent.name == "installed" else folder
+            if mark.stat().st_mtime <= old:
+                folder.with_suffix(".done").unlink(missing_ok=True)
+                shutil.rmtree(folder, ignore_errors=True)

@@ -113,7 +113,7 @@ def _editable(code: Gathered, site: Path) -> list[Path]:
         root = Path(match[0]).resolve()
         roots.append(root)
         if root.is_dir():
-            code.sources(root, SOURCES)
+            code.sources(root, SOURCES, installed=True)
         elif root.with_suffix(".py").is_file():
             code.copy(root.with_suffix(".py"))
         return f"{COPIES}{root}"
