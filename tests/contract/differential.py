@@ -166,6 +166,7 @@ def kernel_decides(bundle, grant, case):
         case Allow():
             return "allow", decision.risk, decision.approvals, decision.attestations
         case Deny():
+            assert decision.reason.endswith(".") and isinstance(decision.remedy, str)
             return "deny", decision.code
     return "escalate", *(tuple(map(structs.astuple, n)) for n in (decision.needs, decision.unmet))
 

@@ -53,5 +53,5 @@ def decided(the_bundle, grant, arguments, task=TASK, classes=(), **more):
 def code(attempt, *arguments, **named):
     with pytest.raises(Refused) as caught:
         attempt(*arguments, **named)
-    assert caught.value.reason.endswith(".")
+    assert caught.value.reason.endswith(".") and isinstance(caught.value.remedy, str)
     return caught.value.code

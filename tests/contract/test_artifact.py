@@ -94,7 +94,18 @@ def test_a_key_signs_only_what_its_line_is_for():
         ("broker", "at+jwt", {}),
     ):
         assert code(require_signable, *asked) == "signature.unknown_payload"
-    assert SIGNER.public["kid"] == SIGNER.id and "d" not in SIGNER.public
+
+
+def test_a_signer_publishes_no_private_part():
+    signer = LocalSigner(ECKey.generate_key("P-256"))
+    assert signer.public["kid"] == signer.id and "d" not in signer.public
+    raw = signer.sign("at+jwt", ARTIFACT)
+    assert verify_artifact(raw, key_set([signer.public]), LEASE, EXPECTED, 100) == ARTIFACT
+
+
+def test_a_lease_ages_from_controls_word():
+    states = [structs.replace(LEASE, age=10).health(held) for held in (49.9, 50, 79.9, 80)]
+    assert states == ["healthy", "lease_in_grace", "lease_in_grace", "lease_expired"]
 
 
 def test_a_key_set_counts_only_from_a_pinned_root_and_for_this_request():

@@ -73,3 +73,14 @@ def test_an_amount_in_another_currency_is_outside_a_limit_and_inside_a_denial():
     limit, euros = (Option(range=Range(0, 100, "USD")),), Value("money", "", (), 5, "EUR")
     assert not admits(limit, euros)
     assert touches(limit, euros)
+
+
+def test_ranges_of_numbers_leave_a_gap_where_ranges_of_minor_units_do_not():
+    for unit in ("", "USD"):
+        halves = (Option(range=Range(0, 1, unit)), Option(range=Range(2, 3, unit)))
+        assert within((Option(range=Range(0, 3, unit)),), halves) == bool(unit)
+
+
+def test_a_rule_on_a_file_leaves_its_folder_alone_unless_the_call_affects_a_tree():
+    rule, folder = (Option(Pattern("path", ("a", "b"))),), Value("path", "a", ("a",))
+    assert touches(rule, folder, tree=True) and not touches(rule, folder)

@@ -35,7 +35,8 @@ def test_a_request_to_the_network_needs_one_rule_that_names_all_of_it():
     egress = bundle(server=Server(protocol="egress"))
     grant = granting(*(Permit({"host": exactly(n), "verb": exactly(n)}) for n in "ab"))
     assert decided(egress, grant, {"host": "b", "verb": "b"}) == Allow("R0")
-    assert decided(egress, grant, {"host": "a", "verb": "b"}).code == "grant.network"
+    denied = decided(egress, grant, {"host": "a", "verb": "b"})
+    assert denied.code == "grant.network" and "`network`" in denied.remedy
 
 
 @pytest.mark.parametrize("nothing", [None, [], [None]])
@@ -51,7 +52,18 @@ def test_renaming_a_folder_that_a_deny_rule_spells_out_is_denied():
     grant = granting(Permit({"path": ANYTHING}), deny={ACTION: ({"path": keys},)})
     for path in ("/", "/p", "/p/app/config", "/p/config/prod.key"):
         assert decided(moves, grant, {"path": path}).code == "grant.deny"
+    assert decided(moves, grant, {"path": "/p/.app/config"}).code == "grant.deny"
     assert decided(moves, grant, {"path": "/p/app"}) == Allow("R0")
+
+
+@pytest.mark.parametrize("url", ["//admin", "/admin?x=1", "//admin/?x=1", "./admin", "/%61dmin"])
+@pytest.mark.parametrize("query", ["", "?x=1"])
+def test_a_denied_url_is_denied_however_a_server_might_read_it(url, query):
+    fetch = bundle(tool(arguments={"url": Argument("url")}))
+    admin = (Option(Pattern("url", ("https", "a.example", "", query, "admin"))),)
+    grant = granting(Permit({"url": ANYTHING}), deny={ACTION: ({"url": admin},)})
+    decision = decided(fetch, grant, {"url": f"https://a.example{url}"})
+    assert isinstance(decision, Deny) == (query in url)
 
 
 @pytest.mark.parametrize(
@@ -136,9 +148,24 @@ def test_a_score_can_only_add_to_what_a_call_needs():
     assert scored(high, injection=0) == Allow("R0")
     assert scored(high, injection=1).code == scored(low, injection=1).code == "policy.forbid"
     assert scored(high).code == "screening.failed"
+    assert scored(low).code == "policy.forbid"
     for rule in (high, low):
         assert scored(asks + rule, injection=1).needs == (Need("approve", ACTION, "asks"),)
         assert scored(unattended + rule, injection=1).code == "policy.conflict"
+
+
+def test_a_policy_is_shown_only_what_its_rules_for_this_action_read():
+    rules = """
+    permit(principal, action, resource) when { context.args.a == {b: 1}.b };
+    permit(principal, action == Action::"other", resource) when { context.classes.isEmpty() };
+    """
+    assert bundle(layers=tenant(rules)).policy(ACTION).reads == {("args", "a")}
+
+
+def test_a_request_is_for_its_servers_audience():
+    assert (
+        bundle(server=Server(audience="api")).request(TASK, ACTION, {}, "r", {}).audience == "api"
+    )
 
 
 def test_a_refusal_names_the_rule_behind_it():

@@ -28,9 +28,16 @@ def test_only_a_call_that_the_operator_spelled_out_carries_no_data():
     grant = granting(Permit(spelled))
     for fixed in ({"q": "a"}, {"q": ["a"], "n": 2}, {"q": None}, {"box": {"q": "a"}}):
         assert decided(remote, grant, fixed, classes=["secret"]) == Allow("R0")
+    anything = granting(Permit({"box.q": ANYTHING}))
+    assert decided(remote, anything, {"box": {"q": "a"}}, classes=["secret"]).needs == (TO_SERVER,)
     for padded in (["a", "a"], ["a", None], [[], "a"], [["a"]], [None, None]):
         for call in ({"q": padded}, {"box": {"q": padded}}, {"box": [{"q": padded}], "n": None}):
             assert decided(remote, grant, call, classes=["secret"]).needs == (TO_SERVER,)
+
+
+def test_a_fixed_call_can_still_name_a_file_that_its_server_mounts():
+    reads = bundle(server=Server(command=("x",), read=("/p",), network=("x.example",)))
+    assert decided(reads, granting(), {}, classes=["secret"]).needs == (TO_SERVER,)
 
 
 def test_a_parent_cannot_spell_a_secret_into_its_childs_grant():

@@ -80,3 +80,10 @@ def test_asking_for_more_is_refused(depth, asked, code):
     with pytest.raises(Refused) as caught:
         narrow(Grant(permits={"s.a": (Permit(),)}, depth=depth), asked)
     assert caught.value.code == code
+
+
+def test_permits_do_not_multiply_when_a_grant_meets_a_wider_one():
+    ours = Grant(permits={"s.a": (Permit(asks=True),)})
+    wider = Grant(permits={"s.a": (Permit(), Permit({"path": ()}))})
+    assert ours.intersect(wider).permits == ours.permits
+    assert wider.intersect(wider) == wider

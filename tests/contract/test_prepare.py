@@ -3,7 +3,7 @@ import pytest
 from narrows.contract import canonical
 from narrows.contract.kinds import Place
 from narrows.contract.manifest import Argument, Errand, Returns
-from narrows.contract.prepare import MAX_TARGETS, prepare
+from narrows.contract.prepare import MAX_TARGETS, prepare, target
 from tests.contract.rig import ACTION, bundle, code, tool
 
 TOOL = tool(
@@ -34,7 +34,7 @@ def prepared(arguments, the_tool=TOOL):
         ),
         ({"cc": "", "note": None, "edits": None}, None, ""),
         ({"price": 1.5}, None, "price=1.50 USD"),
-        ({"price": "2 eur"}, {"price": "2 EUR"}, "price=2 EUR"),
+        ({"price": "2 usd"}, {"price": "2"}, "price=2 USD"),
         (
             {"edits": [{"old": "x", "path": "a"}]},
             {"edits": [{"old": "x", "path": "/p/a"}]},
@@ -95,7 +95,74 @@ def test_a_call_is_held_to_the_pinned_schema_and_its_value_is_not_repeated():
         pinned.check_schema(ACTION, {"n": "s3cret"})
 
 
+def test_a_schema_cannot_make_the_kernel_read_a_file(tmp_path):
+    (file := tmp_path / "schema.json").write_text("{}")
+    pinned = bundle(tool(definition={"inputSchema": {"$ref": file.as_uri()}}))
+    with pytest.raises(Exception, match=r"schema\.json"):
+        pinned.check_schema(ACTION, {})
+
+
+def test_a_nested_argument_takes_its_label_from_the_records_that_it_matches():
+    nested = {
+        "to.vendor": Argument(records="vendors"),
+        "iban": Argument(matches="to.vendor.account"),
+    }
+    assert tool(arguments=nested).label("iban") == "vendors.account"
+
+
+def test_the_edges_of_each_kind():
+    def normal(kind, raw, folder=""):
+        return target("x", Argument(kind), raw, Place(folder)).text
+
+    assert normal("path", "a/b") == "a/b"
+    assert normal("path", "a\\b", "/p") == "/p/a\\b"
+    assert normal("email", "a@b.test") == "a@b.test"
+    assert normal("money", "9007199254740991 JPY") == "9007199254740991 JPY"
+    for refused in (
+        ("url", "ftp://a.example/"),
+        ("money", "9007199254740992 JPY"),
+        ("account", "a_1"),
+    ):
+        assert code(normal, *refused) == "request.target"
+
+
 def test_an_errand_takes_only_what_its_template_names():
     errand = Errand("s.undo", {"a": "$args.x.y", "b": "$args.x.y.z", "c": "$other", "d": 1})
     assert errand.filled(args={"x": {"y": 5}}) == {"a": 5, "b": None, "c": "$other", "d": 1}
     assert Returns(hidden=("a",)).inspected and not Returns(frozenset("c")).inspected
+
+
+def test_a_word_of_a_command_line_cannot_be_an_option():
+    word = Argument(positional=True)
+    assert target("x", word, "a-b", Place()).text == "a-b"
+    assert target("x", Argument(), "-b", Place()).text == "-b"
+    assert code(target, "x", word, " --upload-pack=x", Place()) == "request.target"
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "meant"),
+    [
+        ("integer", "5", 5),
+        ("string", 5, "5"),
+        ("boolean", "True", True),
+        ("array", '["a"]', ["a"]),
+        ("number", "$1.50", 1.5),
+        ("string", None, "left out"),
+        ("string", 1.5, "refused"),
+        ("integer", "five", "refused"),
+        ("null", "null", "refused"),
+    ],
+)
+def test_a_slip_of_type_is_mended_only_where_the_schema_leaves_one_meaning(kind, given, meant):
+    rows = {"items": {"properties": {"x": {"type": kind}}}}
+    pinned = bundle(
+        tool(
+            definition={"inputSchema": {"properties": {"rows": rows}}},
+            arguments={"rows.x": Argument("money", currency="USD" * (kind == "number"))},
+        )
+    )
+    if meant == "refused":
+        assert code(pinned.check_schema, ACTION, {"rows": [{"x": given}]}) == "request.schema"
+    else:
+        row = {} if meant == "left out" else {"x": meant}
+        assert pinned.check_schema(ACTION, {"rows": [{"x": given}]}) == {"rows": [row]}

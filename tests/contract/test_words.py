@@ -28,7 +28,7 @@ def test_a_recorded_refusal_is_a_copy_that_says_the_same():
     copy = refusal.recorded("log-1")
     assert copy.decision() == {"outcome": "escalate", "code": "needs.approve", "id": "log-1"}
     assert (str(copy), copy.remedy, copy.pending, refusal.id) == ("Why. How.", "How.", "p", "")
-    assert busy(2).code == "budget.concurrency"
+    assert busy(2).code == "budget.concurrency" and "2 calls" in busy(2).reason
 
 
 def test_a_registered_agent_has_only_its_grants_and_a_stranger_is_of_the_highest_tier():

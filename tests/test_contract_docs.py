@@ -1,0 +1,32 @@
+import json
+import re
+import subprocess
+
+from narrows.contract.lease import STILL_RUNS
+from narrows.contract.request import Request
+from tests.project import REPOSITORY
+
+CONTRACT = (REPOSITORY / "docs/contract.md").read_text()
+
+
+def test_the_worked_hash_is_what_sha256sum_and_the_kernel_both_compute():
+    command, request, hash = re.search(
+        r"(printf .* '(\{.*)' \| sha256sum)\n# (\w+)", CONTRACT
+    ).groups()
+    assert subprocess.check_output(["bash", "-c", command], text=True).split()[0] == hash
+    assert Request(**json.loads(request)).hash == hash
+
+
+def test_the_failure_table_is_the_kernels():
+    for health, risks in STILL_RUNS.items():
+        cells = " \\| ".join("runs" if r in risks else "refused" for r in ("R0", "R1", "R2"))
+        assert re.search(rf"`{health}`[^|]*\| {cells} ", CONTRACT)
+
+
+def test_each_test_that_the_assurance_table_cites_exists():
+    page = (REPOSITORY / "docs/assurance.md").read_text()
+    cited = re.findall(r"\[([^\]]+)\]\(\.\./(tests/[\w/]+\.py)\)", page)
+    assert len(cited) >= 15
+    for words, file in cited:
+        name = re.sub(r"\W", "", words.lower().replace(" ", "_"))
+        assert f"def test_{name}(" in (REPOSITORY / file).read_text(), words
