@@ -14,9 +14,11 @@ from cryptography.fernet import Fernet
 from narrows.app import alerts, approvals, evidence, facts, telemetry
 from narrows.app.premises import Premises, read_premises
 from narrows.audit.log import Log
+from narrows.broker import deadlines
 from narrows.broker.broker import Broker
 from narrows.broker.revocations import EVERY_TENANT
 from narrows.broker.sources import RecordSources
+from narrows.broker.sweep import sweep
 from narrows.contract.bundle import Bundle
 from narrows.contract.refusal import Refused
 from narrows.control.control import Control
@@ -36,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 0.25
 _CHECKPOINT_SECONDS = 5
+_SWEEP_SECONDS = 3600
 
 
 class Kernel:
@@ -78,7 +81,7 @@ class Kernel:
             remote=bool(broker),
             roots=here.broker_roots,
         )
-        self.point.upstreams = _Upstreams(self)
+        self.point.upstreams, self.point.pace.rates = _Upstreams(self), here.rates
         own.on_change.append(self.point.refresh)
         self.closing = AsyncExitStack()  # parts add to it what has to be closed
         self.busy: list[Callable[[], Awaitable[bool]]] = []  # reasons not to exit when idle
@@ -96,10 +99,12 @@ class Kernel:
         return self._broker
 
     async def __aenter__(self) -> Self:
+        await deadlines.resume(self.store, self.clock)
         alerts.wire(self)
         telemetry.wire(self)
         self._upkeep = [
-            asyncio.create_task(job) for job in (self._keep_up(), evidence.keep_up(self))
+            asyncio.create_task(job)
+            for job in (self._keep_up(), self._sweep(), evidence.keep_up(self))
         ]
         if self._broker:
             approvals.wire(self)
@@ -119,6 +124,7 @@ class Kernel:
         await self.closing.aclose()
         with suppress(Refused, OSError):
             await self.log.checkpoint()
+            await deadlines.follow(self.store, self.clock)
         await self.store.close()
 
     def part(self, make: Callable[["Kernel"], T]) -> T:
@@ -167,11 +173,21 @@ class Kernel:
                     await asyncio.sleep(_FLUSH_SECONDS)
                     await self.log.flush()
                 await self.log.checkpoint()
+                await deadlines.follow(self.store, self.clock)
                 if self._broker:
                     await self._broker.tidy()
-            except (Refused, OSError) as error:
+            except Exception as error:  # one damaged row must not end the checkpoints for good
                 logger.warning("upkeep failed: %s", error)
                 await asyncio.sleep(_CHECKPOINT_SECONDS)
+
+    async def _sweep(self) -> None:
+        await asyncio.sleep(_SWEEP_SECONDS / 60)  # a local kernel may not live for the hour
+        while self._broker:
+            try:
+                await sweep(self._broker)
+            except Exception as error:
+                logger.warning("the sweep failed: %s", error)
+            await asyncio.sleep(_SWEEP_SECONDS)
 
 
 class _Upstreams(dict[str, Upstream]):

@@ -18,12 +18,14 @@ from pathlib import Path
 
 import uvloop
 
+import narrows.app.operations.kernel  # noqa: F401  # `stop` works even after an upgrade has replaced it
 from narrows.app.door import door
 from narrows.app.kernel import Kernel
 from narrows.contract.refusal import Refused
-from narrows.wire.home import LOCK, SOCKET, home
+from narrows.wire.home import LOCK, LOG, SOCKET, home
 
 IDLE_SECONDS = 600
+MAX_LOG_BYTES = 8 * 2**20
 ROLE = "role"  # a file in the home of a process of a fleet
 
 
@@ -32,7 +34,15 @@ async def serve(folder: Path) -> None:
         reason = f"{folder} is the home of a {(folder / ROLE).read_text()}, which is not running."
         raise Refused("fleet.role", reason, "Start it with `narrows serve --role`.")
     leave = on_signal()
-    async with Kernel(folder) as kernel, door(kernel, folder / SOCKET) as visits:
+
+    async def make_way() -> bool:
+        if await _busy(kernel) or kernel.point.flights or len(visits) > 1:
+            return False
+        (folder / SOCKET).unlink()  # so nobody else comes in
+        leave.set()
+        return True
+
+    async with Kernel(folder) as kernel, door(kernel, folder / SOCKET, None, make_way) as visits:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         needed = time.monotonic()
         while not leave.is_set() and (folder / SOCKET).exists():
@@ -40,6 +50,8 @@ async def serve(folder: Path) -> None:
                 needed = time.monotonic()
             elif time.monotonic() - needed > IDLE_SECONDS:
                 break
+            with suppress(OSError):
+                _rotate(folder / LOG)
             with suppress(TimeoutError):
                 await asyncio.wait_for(leave.wait(), 1)
 
@@ -67,6 +79,15 @@ def run(folder: Path, main: Callable[[Path], Coroutine[None, None, None]], *, wa
             remedy = "Give this one its own NARROWS_HOME."
             raise Refused("fleet.home", f"A kernel already runs on {folder}.", remedy) from None
         uvloop.run(main(folder))
+
+
+def _rotate(log: Path) -> None:
+    """It is this process's standard error, and one older file is kept."""
+    if log.stat().st_size > MAX_LOG_BYTES:
+        log.replace(log.with_name(f"{LOG}.1"))
+        with log.open("ab") as fresh:
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(fresh.fileno(), stream.fileno())
 
 
 async def _busy(kernel: Kernel) -> bool:

@@ -11,6 +11,7 @@ from narrows.adapters.mcp.asking import Asking
 from narrows.adapters.mcp.catalog import Catalog
 from narrows.adapters.mcp.exchange import Exchange
 from narrows.adapters.mcp.jsonrpc import Json, Result, RpcError, field
+from narrows.adapters.mcp.lines import Lines
 from narrows.adapters.mcp.servers import ERROR, Servers
 from narrows.adapters.mcp.slot import Watcher
 from narrows.contract.refusal import Refused
@@ -121,7 +122,11 @@ class Calls:
         sending: Callable[[Json], None] | None = None,
     ) -> Result:
         forward = partial(self._forward, exchange, catalog, sending)
-        reply = await self._point.call(self._task, action, arguments, forward, gone=exchange.gone)
+        outlet = exchange.request.outlet
+        receipt = outlet.receipt if isinstance(outlet, Lines) else None
+        reply = await self._point.call(
+            self._task, action, arguments, forward, gone=exchange.gone, receipt=receipt
+        )
         bundle = catalog.view.bundle
         tool = bundle.tools.get(action)
         if tool is None or reply.body is None or bundle.servers[tool.server].protocol != "mcp":

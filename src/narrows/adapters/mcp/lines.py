@@ -5,6 +5,10 @@ import fcntl
 import os
 import socket
 import stat
+import sys
+import termios
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
@@ -12,6 +16,8 @@ from narrows.adapters.mcp.jsonrpc import MAX_MESSAGE_BYTES
 
 _CHUNK = 64 * 1024
 _WIDE = 1024 * 1024
+_TURN = 2048  # of a client's short messages, before others have their turn
+_LINGER_SECONDS = 2  # for a client that has finished to read its last replies
 _CONGESTED = 8 * 1024 * 1024
 _MAX_BACKLOG = 3 * MAX_MESSAGE_BYTES
 
@@ -42,10 +48,20 @@ class _End:
         else:
             raise OSError("the descriptor is neither a pipe nor a socket")
 
-    def read(self) -> bytes:
+    def read(self, most: int) -> bytes:
         if self._socket:
-            return self._socket.recv(_CHUNK, socket.MSG_DONTWAIT)
-        return os.read(self.fd, _CHUNK)
+            return self._socket.recv(most, socket.MSG_DONTWAIT)
+        return os.read(self.fd, most)
+
+    def unread(self) -> int:
+        """At least as many bytes as the peer has yet to read. Only Linux tells."""
+        if sys.platform != "linux":
+            return 0
+        query = termios.TIOCOUTQ if self._socket else termios.FIONREAD
+        count = int.from_bytes(fcntl.ioctl(self.fd, query, bytes(4)), sys.byteorder)
+        if self._socket and self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            raise ConnectionResetError  # it closed with bytes unread, which then count no longer
+        return count
 
     def write(self, data: bytes | bytearray) -> int:
         if self._socket:
@@ -86,6 +102,9 @@ class Lines:
         self._skipping = False
         self._backlog = bytearray()
         self._ended = self._paused = self._finishing = False
+        self._queued = 0  # bytes, ever
+        self._receipts: deque[tuple[int, Callable[[bool], None]]] = deque()
+        self._looking: asyncio.TimerHandle | None = None
         self.closed = asyncio.Event()
         self._loop.add_reader(self._source.fd, self._read)
 
@@ -97,6 +116,7 @@ class Lines:
         if self.closed.is_set():
             return
         data, sent = message + b"\n", 0
+        self._queued += len(data)
         if not self._backlog:
             sent = self._write(data)
             if sent == len(data) or self.closed.is_set():
@@ -113,13 +133,51 @@ class Lines:
     def finish(self) -> None:
         """Close once everything queued is written."""
         self._finishing = True
-        if not self._backlog:
+        if not self._backlog and self._receipts:
+            self._loop.call_later(_LINGER_SECONDS, self.close)
+        elif not self._backlog:
             self.close()
+
+    def receipt(self, tell: Callable[[bool], None]) -> None:
+        """Tells whether the peer has read what is sent in this turn of the loop."""
+
+        def expect() -> None:
+            self._receipts.append((self._queued, tell))
+            if self.closed.is_set():
+                self._give_up()
+            elif not self._looking:
+                self._look(0.001)
+
+        self._loop.call_soon(expect)
+
+    def _look(self, pause: float) -> None:
+        """Nothing signals that a peer has read, so it looks, less and less often."""
+        self._collect()
+        self._looking = None
+        if self._receipts:
+            self._looking = self._loop.call_later(pause, self._look, min(2 * pause, 0.25))
+        elif self._finishing:
+            self.finish()
+
+    def _collect(self) -> None:
+        try:
+            while self._receipts:
+                if self._receipts[0][0] > self._queued - len(self._backlog) - self._sink.unread():
+                    return
+                self._receipts.popleft()[1](True)
+        except OSError:
+            self._give_up()
+
+    def _give_up(self) -> None:
+        while self._receipts:
+            self._receipts.popleft()[1](False)
 
     def close(self) -> None:
         if self.closed.is_set():
             return
         self.closed.set()
+        self._collect()
+        self._give_up()
         self._loop.remove_writer(self._sink.fd)
         self._sink.close()
         self._backlog = bytearray()
@@ -138,6 +196,7 @@ class Lines:
         except BlockingIOError:
             return 0
         except OSError:
+            self._give_up()
             self.close()
             return 0
 
@@ -149,14 +208,17 @@ class Lines:
         if not self._backlog and not self.closed.is_set():
             self._loop.remove_writer(self._sink.fd)
             if self._finishing:
-                self.close()
+                self.finish()
 
     def _read(self) -> None:
+        self._collect()  # before the next call, which could else pass for a repeat
+        short = self._throttle and not self._skipping and len(self._partial) < _TURN
         try:
-            chunk = self._source.read()
+            chunk = self._source.read(_TURN if short else _CHUNK)
         except BlockingIOError:
             return
         except OSError:
+            self._give_up()
             chunk = b""
         if chunk and b"\n" not in chunk:  # far quicker to tell than to split
             self._source.widen(len(self._partial))
