@@ -42,8 +42,9 @@ async def _allowed(world, task, calls):
 
 async def test_a_task_and_a_tenant_each_have_a_rate(world):
     loud = await start(world, PING)
-    grant = (await world.broker.authority(loud)).grant
-    asked = Asked(allow=grant.permits, budget=Budget(calls=5, requests=0, tokens=0, bytes=0))
+    asked = Asked(
+        allow={"notes.ping": ({},)}, budget=Budget(calls=5, requests=0, tokens=0, bytes=0)
+    )
     child = await world.broker.tasks.delegate(
         await world.kernel.bundles.current(loud.tenant), loud, asked
     )
