@@ -17,13 +17,24 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from joserfc.jwk import ECKey
 from mcp import Client
+from mcp.client.oauth import BrowserAuth
 from mcp.client.streamable_http import streamable_http_client
 
 from narrows.app.approvals import approval_link
 from narrows.app.serve import Listening, serving
 from narrows.contract.refusal import Refused
 from tests.adapters.mcp.rig import FIXTURE, OLD
-from tests.adapters.oauth.rig import CONFIG, EXCHANGE, JWT, given, served
+from tests.adapters.oauth.rig import (
+    CONFIG,
+    EXCHANGE,
+    JWT,
+    answer,
+    given,
+    openid_provider,
+    served,
+    sign_in,
+    trusting,
+)
 from tests.point.shop import Slow
 from tests.project import NARROWS, eventually
 from tests.world import TENANT
@@ -36,6 +47,8 @@ grants = ["default"]
 unattended = true
 attestors = [{{ uid = {os.getuid()} }}]
 """
+
+provider = pytest.fixture(openid_provider)
 
 
 @contextmanager
@@ -50,20 +63,25 @@ def serve(project, *words):
             process.kill()
 
 
+def echoing(folder):
+    return f"""
+        [servers.a]
+        command = ["{sys.executable}", "{FIXTURE}", "{OLD}", "{folder}"]
+        sandbox = "none"
+        tools.echo = {{ risk = "R1", args = {{ text = "content" }} }}
+        [grants.default]
+        allow."a.echo" = {{}}
+        budget.calls = 15
+    """
+
+
 def listens(url):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", int(url.rpartition(":")[2]))) == 0
 
 
 async def test_an_operators_credential_works_on_mcp_and_commands_work_meanwhile(project, tmp_path):
-    project.apply(f"""
-        [servers.a]
-        command = ["{sys.executable}", "{FIXTURE}", "{OLD}", "{tmp_path}"]
-        sandbox = "none"
-        tools.echo = {{ risk = "R1", args = {{ text = "content" }} }}
-        [grants.default.allow]
-        "a.echo" = {{}}
-    """)
+    project.apply(echoing(tmp_path))
     project.narrows("shutdown")
     with serve(project) as (process, url):
         [task] = project.json("task", "start")
@@ -79,6 +97,39 @@ async def test_an_operators_credential_works_on_mcp_and_commands_work_meanwhile(
         assert "already served" in project.narrows("serve", check=False).stderr
         process.terminate()
         assert process.wait() == 0 and not listens(url)
+
+
+async def test_the_official_client_connects_by_url_and_reconnecting_refills_nothing(
+    project, provider, tmp_path
+):
+    async def browse(page):
+        async with httpx2.AsyncClient(trust_env=False, timeout=60) as browser:
+            back = await answer(browser, await sign_in(browser, page, "dana"), "default")
+            await browser.get(back.headers["location"])
+
+    async def open_url(page):
+        visits.append(asyncio.create_task(browse(page)))
+
+    async def refusals(url, mode):
+        """Of ten calls, by a client that narrows has never seen."""
+        auth = BrowserAuth(f"A {mode} client", open_url=open_url)
+        async with (
+            httpx2.AsyncClient(auth=auth, trust_env=False, timeout=60) as http,
+            Client(streamable_http_client(f"{url}/mcp", http_client=http), mode=mode) as client,
+        ):
+            results = [await client.call_tool("echo", {"text": "hi"}) for _ in range(10)]
+        return [each.meta["narrows/decision"]["code"] for each in results if each.is_error]
+
+    visits, secret = [], 'client_secret = { secret = "oidc" }\n'
+    project.narrows("secret", "set", "oidc", input="the client's secret")
+    project.apply(f"{echoing(tmp_path)}\n[people.dana]\n{trusting(provider)}{secret}")
+    with serve(project) as (_, url):
+        assert await refusals(url, "auto") == []
+        again = await refusals(url.replace("localhost", "127.0.0.1"), "legacy")
+    await asyncio.gather(*visits)
+    assert len(visits) == 2 and 5 <= len(again) < 10 and set(again) == {"budget.calls"}
+    [task] = project.json("task", "list")
+    assert (task["agent"], task["principal"], task["used"]["calls"]) == ("client", "dana", 15)
 
 
 def test_an_agent_joins_a_kernel_that_was_already_up(project, tmp_path):
@@ -112,8 +163,7 @@ def test_an_agents_key_is_private_and_replaces_no_file(project):
 
 async def test_a_call_under_way_is_answered_before_it_stops(world):
     async def release():
-        while await asyncio.to_thread(listens, rig.url):
-            await asyncio.sleep(0.02)
+        await asyncio.to_thread(eventually, lambda: not listens(rig.url))
         slow.go.set()
 
     async with httpx2.AsyncClient(trust_env=False, timeout=60) as http:

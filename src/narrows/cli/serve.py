@@ -7,6 +7,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import Any
 
 from narrows.cli.output import add_json, report
+from narrows.contract.refusal import Refused
 from narrows.wire.link import Link
 
 
@@ -42,6 +43,9 @@ def listening(options: Namespace) -> dict[str, Any]:
 
 
 def _serve(options: Namespace) -> None:
+    if options.role and options.workload_socket:
+        remedy = "Attest a fleet's agents by a join token, or by their cluster's token."
+        raise Refused("serve.listen", "--workload-socket does not go with --role.", remedy)
     if options.role:
         from narrows.cli.role import serve_role
 

@@ -66,7 +66,6 @@ _STATUS = {
     "approval.gone": 404,
     "log.unknown": 404,
     "request.too_large": 413,
-    "request.malformed": 400,
 }
 _TENANT = re.compile(r"[\w.-]{1,100}", re.ASCII)
 

@@ -51,6 +51,7 @@ USERS = [
     User(sub="dana", claims={"email": "dana@example.com", "email_verified": True}),
     User(sub="tom", claims={"email": "tom@example.com", "email_verified": False}),
     User(sub="fay", claims={"groups": ["finance"]}),
+    User(sub="ann", claims={"may_act": {"sub": f"spiffe://{TENANT}.internal/agent/other"}}),
 ]
 
 

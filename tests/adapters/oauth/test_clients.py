@@ -1,12 +1,6 @@
 """A stock client connects by URL: registration, sign-in, consent, and the code flow."""
 
-import asyncio
-
-import httpx2
 import pytest
-from mcp import Client
-from mcp.client.oauth import BrowserAuth
-from mcp.client.streamable_http import streamable_http_client
 from playwright.async_api import expect
 from yarl import URL
 
@@ -50,34 +44,6 @@ async def refresh(rig, client, tokens):
 async def admitted(rig, tokens):
     headers = {"Authorization": f"Bearer {tokens['access_token']}"}
     return (await rig.http.post("/mcp", json={}, headers=headers)).status_code != 401
-
-
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-async def test_the_official_client_connects_by_url_and_reconnecting_refills_nothing(office, mode):
-    async def browse(url):
-        async with httpx2.AsyncClient(trust_env=False, timeout=60) as browser:
-            back = await answer(browser, await sign_in(browser, url, "dana"), "default")
-            await browser.get(back.headers["location"])
-
-    async def open_url(url):
-        visits.append(asyncio.create_task(browse(url)))
-
-    async def work(name):
-        """As a client that narrows has never seen."""
-        auth, url = BrowserAuth(name, open_url=open_url), f"{office.url}/mcp"
-        async with (
-            httpx2.AsyncClient(auth=auth, trust_env=False, timeout=60) as http,
-            Client(streamable_http_client(url, http_client=http), mode=mode) as client,
-        ):
-            return [await client.call_tool("ping", {}) for _ in range(4)]
-
-    visits = []
-    await office.world.apply(office.config.replace("calls = 100", "calls = 6"))
-    first, second = await work("One"), await work("Another")
-    await asyncio.gather(*visits)
-    assert len(visits) == 2 and not any(result.is_error for result in first)
-    assert second[-1].meta["narrows/decision"]["code"] == "budget.calls"
-    assert len(office.world.servers.calls) <= 6
 
 
 async def test_a_person_consents_with_a_passkey_where_there_is_no_provider(rig):

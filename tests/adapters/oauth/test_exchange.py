@@ -66,6 +66,13 @@ async def test_a_token_that_an_agent_came_across_gives_it_nothing(office, provid
     assert await office.call(bots, "notes.wipe", token=wiper) != "ran"
 
 
+async def test_may_act_admits_the_agent_that_it_names_and_no_other(office, provider):
+    await office.world.apply(f"{office.config}{OTHER}[people.ann]")
+    token = await office.token_from(provider, "ann", "narrows")
+    assert given(await office.exchange(token, await office.svid("agent/other")))["task"]
+    assert code_of(await for_person(office, provider, "ann")) == "person.token"
+
+
 async def test_the_tier_and_the_providers_roles_reach_policy(office, provider):
     (office.world.folder / "rules.cedar").write_text(
         "permit(principal, action, resource);"
