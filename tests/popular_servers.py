@@ -12,7 +12,8 @@ from http.server import SimpleHTTPRequestHandler
 import pytest
 
 from narrows.config.load import SHIPPED
-from tests.developer import approver, client, configure, git, serving, settle
+from tests.developer import Client, approver, client, configure, git, serving, settle
+from tests.project import NARROWS, REPOSITORY
 
 _INSTALLERS = ("UV_", "NPM_", "SSL_", "NODE_EXTRA")  # how this machine reaches its registries
 
@@ -192,3 +193,24 @@ def test_a_script_that_uv_runs(dev):
     dev.write("tool/main.py", f"{header}{body}app.tool('word')(lambda: 'hello')\napp.run()\n")
     with dev.adopt("uv --directory tool run main.py") as agent:
         assert approved(dev, agent, "word") == "hello"
+
+
+def test_the_sample_config_works_as_it_is_written(dev, site):
+    def agent():
+        words = [NARROWS, "run", "--", "narrows", "mcp"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        return subprocess.Popen(words, cwd=dev.folder, env=dev.env, **pipes)
+
+    sample = (REPOSITORY / "tests/config/samples/coding.toml").read_text()
+    dev.apply(sample)
+    with agent() as process:
+        Client(process).text("write_file", path="new.txt", content="made")
+    assert (dev.folder / "new.txt").read_text() == "made"
+
+    # To fetch a page, the docs' address has to become one of this machine.
+    page = f"{site}/notes.html"
+    sample = sample.replace("https://docs.example.com/**", page)
+    sample = sample.replace('"mcp-server-fetch"', '"mcp-server-fetch", "--allow-private-ips"')
+    dev.apply(f'{sample}[classes.project]\nmay_reach = {{ url = "{site}/**" }}')
+    with agent() as process:
+        assert "Ship" in Client(process).text("fetch", url=page)

@@ -63,6 +63,13 @@ def test_what_leaves_the_project_or_is_unknown_is_blocked(dev, tool, given):
 
 def test_the_gateways_own_tools_are_left_to_the_gateway(dev):
     assert hook(dev, "mcp__narrows__fetch", {"url": "https://example.com"}).returncode == 0
+    for tool, server, status in (
+        ("fetch", "narrows", 0),
+        ("mcp_narrows_x_fetch", "narrows_x", 2),
+        ("read_file", "other", 2),
+    ):
+        context = {"server_name": server}
+        assert hook(dev, tool, {"path": "a"}, mcp_context=context).returncode == status
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,9 @@ def test_a_server_that_every_client_lists_is_adopted_once(folder):
         ({"command": "x", "disabled": True}, "disabled"),
         ({"command": "x", "enabled": False}, "disabled"),
         ({"command": "x", "excludeTools": ["drop"]}, "excludeTools"),
+        ({"command": "x", "enabled_tools": []}, "enabled_tools"),
+        ({"command": "x", "tools": {"drop": {"approval_mode": "prompt"}}}, "`tools`"),
+        ({"url": "https://example.com", "http_headers_helper": "x"}, "http_headers_helper"),
         ({"command": "x", "cwd": "/"}, "another folder"),
         ({"command": "x", "args": "y"}, "not understood"),
         ("x", "not understood"),
@@ -84,6 +87,37 @@ def test_a_server_that_cannot_be_carried_over_is_left_with_the_reason(folder, en
 def test_a_server_that_claude_code_was_told_not_to_use_is_left(folder):
     surveyed(folder, **{".claude/settings.local.json": {"disabledMcpjsonServers": ["it"]}})
     assert "disabled" in one(folder, {"command": "x"}).left[0]
+
+
+@pytest.mark.parametrize("file", [".claude/settings.json", "../user/.claude/settings.json"])
+@pytest.mark.parametrize(("rule", "left"), [("it", True), ("it__drop", True), ("item", False)])
+def test_a_rule_of_the_clients_own_is_not_lost(folder, file, rule, left):
+    surveyed(folder, **{file: {"permissions": {"deny": [f"mcp__{rule}"]}}})
+    assert bool(one(folder, {"command": "x"}).left) == left
+
+
+def test_a_server_that_gemini_does_not_allow_is_left(folder):
+    settings = {"mcp": {"allowed": ["other"]}, "mcpServers": {"it": {"command": "x"}}}
+    assert not surveyed(folder, **{".gemini/settings.json": settings}).candidates
+
+
+@pytest.mark.parametrize(
+    ("command", "env", "gets"),
+    [
+        ("x", {"API_KEY": TOKEN}, {}),
+        ("x", {"DB": "postgres://me:p@ss@db.example/a"}, {"network": ["db.example:5432"]}),
+        ("x", {"DB": "postgres://me:1234@db.example:7/a"}, {"network": ["db.example:7"]}),
+        ("x --db-path data/new.db", {}, {"write": ["./data"]}),
+        ("uv --directory data run main.py", {}, {}),
+    ],
+)
+def test_an_unknown_server_gets_only_what_its_settings_name(folder, command, env, gets):
+    (folder / "data").mkdir()
+    program, *args = command.split()
+    table = (
+        one(folder, {"command": program, "args": args, "env": env}).candidates["it"].adoption.table
+    )
+    assert {key: table[key] for key in table.keys() & {"read", "write", "network"}} == gets
 
 
 def test_variables_are_filled_in_as_the_clients_do(folder):

@@ -19,9 +19,11 @@ _SETTING = re.compile(
 )
 # Taking over a server that has one of these would lose a restriction or a credential.
 _NOT_CARRIED = (
-    "enabled_tools disabled_tools includeTools excludeTools disabledTools envFile oauth auth "
-    "authProviderType headersHelper"
+    "disabled_tools excludeTools disabledTools envFile oauth auth authProviderType headersHelper "
+    "http_headers_helper oauth_resource scopes environment_id omit_tools_from "
+    "default_tools_approval_mode tools"
 )
+_ONLY_THESE = ("enabled_tools", "includeTools")  # an empty one lets no tool through
 
 
 class Found(Struct, frozen=True):
@@ -68,8 +70,15 @@ def understand(listing: Listing, name: str, folder: Path, environ: Mapping[str, 
         raise left(f"Its entry is not understood: {error}.") from None
     if entry.disabled or not entry.enabled or name in listing.disabled:
         raise left("It is disabled.")
-    if key := next((key for key in _NOT_CARRIED.split() if raw.get(key) not in (None, [])), ""):
-        raise left(f"narrows cannot carry over its `{key}`.")
+    lost = [key for key in _NOT_CARRIED.split() if raw.get(key) not in (None, [], {})]
+    lost = [key for key in lost if (key, raw[key]) != ("tools", ["*"])]
+    if lost := lost + [key for key in _ONLY_THESE if raw.get(key) is not None]:
+        raise left(f"narrows cannot carry over its `{lost[0]}`.")
+    if name in listing.restricted:
+        raise left(
+            "Its client has rules for it by name, which would no longer match behind narrows.",
+            "Remove them, run `narrows init` again, and state them in narrows.toml.",
+        )
     if entry.type in ("sse", "ws") or (gemini and entry.url and not (entry.type or entry.http_url)):
         raise left("narrows speaks stdio and streamable HTTP, and this server neither.")
 

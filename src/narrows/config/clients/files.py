@@ -1,7 +1,8 @@
 """Where each client keeps its MCP servers."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -28,6 +29,7 @@ IN_HOME = (
     ".gemini/settings.json",
 )
 _WRAPPERS = (("mcpServers",), ("servers",), ("mcp_servers",), ("mcp", "servers"))
+_DISABLING = (("disabledMcpjsonServers",), ("disabledMcpServers",), ("mcp", "excluded"))
 
 
 class Listing(Struct, frozen=True):
@@ -38,6 +40,7 @@ class Listing(Struct, frozen=True):
     servers: dict[str, Any]
     everywhere: bool  # the client uses it in every project
     disabled: frozenset[str] = frozenset()
+    restricted: frozenset[str] = frozenset()  # the client's own rules name them
 
 
 def usual(folder: Path, environ: Mapping[str, str]) -> list[Path]:
@@ -49,18 +52,21 @@ def usual(folder: Path, environ: Mapping[str, str]) -> list[Path]:
 
 def listings(file: Path, folder: Path) -> Iterator[Listing]:
     _, data = load(file)
-    off = _disabled(file, data, folder)
+    settings = _settings(file, data, folder)
+    off = frozenset(_listed(settings, _DISABLING))
     for at in (*_WRAPPERS, ("projects", str(folder), "mcpServers")):
         if isinstance(servers := dig(data, at), dict):
             everywhere = at in _WRAPPERS and not file.is_relative_to(folder)
-            yield Listing(file, at, servers, everywhere, off)
+            yield Listing(file, at, servers, everywhere, off, _restricted(settings, servers))
     if not any(at[0] in data for at in _WRAPPERS) and file.name.endswith(".json"):
         bare = {
             name: entry
             for name, entry in data.items()
             if isinstance(entry, dict) and entry.keys() & {"command", "url", "httpUrl"}
         }
-        yield Listing(file, (), bare, not file.is_relative_to(folder), off)
+        yield Listing(
+            file, (), bare, not file.is_relative_to(folder), off, _restricted(settings, bare)
+        )
 
 
 def syntax(file: Path) -> ModuleType:
@@ -89,15 +95,28 @@ def dig(data: Any, at: Sequence[str]) -> Any:
     return data
 
 
-def _disabled(file: Path, data: dict[str, Any], folder: Path) -> frozenset[str]:
-    """The servers that are switched off somewhere else than in their own entry."""
-    settings = [data, dig(data, ("projects", str(folder)))]
-    if file == folder / ".mcp.json":
-        home = Path.home() / ".claude.json"
-        for other in (home, *folder.glob(".claude/settings*.json")):
+def _settings(file: Path, data: dict[str, Any], folder: Path) -> list[Any]:
+    """All the places where its client may say more about a server than the server's entry does."""
+    settings, home = [data, dig(data, ("projects", str(folder)))], Path.home() / ".claude.json"
+    if file in (folder / ".mcp.json", home):
+        others = [each.glob(".claude/settings*.json") for each in (folder, Path.home())]
+        for other in (home, *others[0], *others[1]):
             with suppress(Refused):
                 _, found = load(other)
                 settings.append(dig(found, ("projects", str(folder))) if other == home else found)
-    keys = (("disabledMcpjsonServers",), ("disabledMcpServers",), ("mcp", "excluded"))
+    return settings
+
+
+def _listed(settings: list[Any], keys: Sequence[Sequence[str]]) -> list[str]:
     lists = [dig(each, at) for each in settings for at in keys]
-    return frozenset(str(name) for names in lists if isinstance(names, list) for name in names)
+    return [str(name) for names in lists if isinstance(names, list) for name in names]
+
+
+def _restricted(settings: list[Any], servers: Collection[str]) -> frozenset[str]:
+    if _listed(settings, [("mcp", "allowed")]):  # Gemini CLI would not even start the gateway
+        return frozenset(servers)
+    rules = _listed(settings, [("permissions", "deny"), ("permissions", "ask")])
+    prefixes = {
+        name: "mcp__" + re.sub(r"[^\w-]", "_", name, flags=re.ASCII) + "__" for name in servers
+    }
+    return frozenset(n for n in servers if any(f"{r}__".startswith(prefixes[n]) for r in rules))

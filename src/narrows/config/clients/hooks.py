@@ -26,7 +26,7 @@ _NAMES = {
 }
 _TOOLS = {name: tool for tool, names in _NAMES.items() for name in names.split()}
 _PATHS = ("file_path", "filePath", "absolute_path", "notebook_path", "path", "dir_path", "dirPath")
-_GLOBS = ("glob", "include", "includePattern", "glob_pattern")
+_GLOBS = ("glob", "include", "includePattern", "include_pattern", "glob_pattern")
 _PATCHED = re.compile(r"^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*?)\s*$", re.M)
 _GATEWAY = re.compile(r"mcp__narrows__|mcp_narrows_|MCP:narrows:")
 
@@ -36,6 +36,7 @@ class _Event(Struct):
     tool_name: str = ""
     tool_input: dict[str, Any] | str | None = None
     cwd: str | None = None
+    mcp_context: dict[str, Any] | None = None
 
 
 def calls(raw: Json, folder: str, *, confined: bool) -> list[tuple[str, Object]]:
@@ -49,9 +50,14 @@ def calls(raw: Json, folder: str, *, confined: bool) -> list[tuple[str, Object]]
         name, given = event.hook_event_name, raw
     if not name:
         raise Refused("hook.malformed", "The hook's input names no tool.", "Use a pre-tool hook.")
-    if _GATEWAY.match(name):
+    # By Gemini CLI's names, a server `narrows_x` looks like the gateway. Its event says more.
+    if (
+        event.mcp_context.get("server_name") == "narrows"
+        if event.mcp_context
+        else _GATEWAY.match(name)
+    ):
         return []
-    tool = "confined" if confined else _TOOLS.get(name, "other")
+    tool = "confined" if confined else "other" if event.mcp_context else _TOOLS.get(name, "other")
     cwd = os.path.join(folder, event.cwd or "")
     found = list(_arguments(tool, name, given, cwd)) if isinstance(given, dict) else []
     if tool in ("confined", "plan"):
