@@ -1,17 +1,17 @@
 """What an agent or a server writes stays text, and cannot stop the log."""
 
+import logging
 import random
 
 import pytest
 
+from narrows.app.local import AsText
 from narrows.audit import reader
 from narrows.audit.retention import trim
 from narrows.audit.verify import verify_store
 from narrows.contract.refusal import Refused
 from narrows.contract.signed import key_set
 from tests.world import TENANT
-
-pytestmark = pytest.mark.both_stores
 
 CONFIG = """
 [servers.mail]
@@ -26,6 +26,7 @@ LONG = "".join(map(chr, random.Random(1).sample(range(0x4E00, 0x9FA5), 1500)))  
 AWKWARD = ["a\0b", "'); DROP TABLE log; --", "$1 ?1 %s %", "a\nb\r\x1b[2J", "\\u0000"]
 
 
+@pytest.mark.both_stores
 async def test_any_text_is_recorded_and_found_again(world):
     await world.apply(CONFIG)
     task, kernel = await world.task(), world.kernel
@@ -49,7 +50,13 @@ async def test_any_text_is_recorded_and_found_again(world):
     assert await kernel.store.all(orphans) == []
 
 
+@pytest.mark.both_stores
 async def test_a_nul_in_a_name_is_not_taken_for_a_failing_store(world):
     with pytest.raises(Refused) as caught:
         await world.broker.tasks.get(TENANT, "t-\0")
     assert caught.value.code in ("task.unknown", "request.malformed")
+
+
+def test_nobody_starts_an_entry_of_the_kernels_own_log():
+    entry = logging.makeLogRecord({"msg": "failed: %s", "args": ("a\n2027 forged\r\x1b[2J",)})
+    assert AsText().format(entry) == "failed: a\n    2027 forged⟨U+000D⟩⟨U+001B⟩[2J"
