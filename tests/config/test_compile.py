@@ -290,6 +290,6 @@ def test_the_examples_of_the_manual_make_one_sound_config(folder, page):
     text = (REPOSITORY / f"docs/{page}.md").read_text()
     cedar = "\n".join(re.findall(r"```cedar\n(.*?)```", text, re.DOTALL))
     (folder / "policies/tenant/a.cedar").write_text(cedar)
-    examples = re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
+    examples = re.findall(r"```toml\n(?!\[\[case)(.*?)```", text, re.DOTALL)
     assert examples
     assert warnings(folder, "\n".join(examples)) == ""

@@ -1,4 +1,4 @@
-"""The trip-wire and the metrics, where gateways are processes of their own."""
+"""The trip-wire, the metrics and the doctor, where gateways are processes of their own."""
 
 import aiohttp
 
@@ -23,3 +23,8 @@ async def test_two_gateways_add_to_one_count_and_each_has_its_metrics(fleet, ban
         for gateway in fleet.gateways:
             async with http.get(f"{gateway.url}/metrics") as reply:
                 assert 'code="grant.action"' in await reply.text()
+
+    [report] = await fleet.brokers[0].ask("doctor")
+    assert ("resource.unguarded", "bank") in [
+        (f["check"], f["subject"]) for f in report["findings"]
+    ]

@@ -65,6 +65,21 @@ async def test_a_policy_refuses_a_secret_wherever_it_is_in_the_arguments(world):
     assert (await world.refused(task, "notes.ping", text=too_long)).code == "screening.too_large"
 
 
+def test_a_dry_run_is_screened_too(project):
+    project.write("rules.cedar", NO_SECRETS)
+    project.apply(f"""
+        policies.tenant = {{ files = "rules.cedar", governs = [] }}
+        [servers.notes]
+        url = "http://127.0.0.1:1"
+        protocol = "http"
+        tools.ping = {{ route = "POST /ping", args.text = "content" }}
+        [grants.default]
+        {PING}""")
+    for text, code in (("hello", ""), (KEY, "policy.forbid")):
+        (decision,) = project.json("check", "notes.ping", f'{{"text": "{text}"}}', check=False)
+        assert decision["code"] == code
+
+
 @pytest.mark.both_stores
 async def test_a_task_that_has_read_an_injection_needs_approval_from_then_on(world):
     task = await start(world, WARY, with_classifier(world))

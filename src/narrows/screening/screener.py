@@ -5,6 +5,7 @@ event loop, and can be killed.
 """
 
 import asyncio
+import os
 import sys
 from collections.abc import Collection
 from subprocess import PIPE
@@ -67,7 +68,15 @@ class Screener:
     async def _ask(self, question: bytes) -> Answer:
         if self._process is None or self._process.returncode is not None:
             self._process = await asyncio.create_subprocess_exec(
-                sys.executable, "-P", "-m", "narrows.screening.worker", stdin=PIPE, stdout=PIPE
+                sys.executable,
+                "-P",
+                "-m",
+                "narrows.screening.worker",
+                stdin=PIPE,
+                stdout=PIPE,
+                env={
+                    name: os.environ[name] for name in ("HOME", "PYTHONPATH") if name in os.environ
+                },
             )
         assert self._process.stdin and self._process.stdout
         self._process.stdin.write(question + b"\n")

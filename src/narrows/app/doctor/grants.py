@@ -39,7 +39,8 @@ def _broad(bundle: Bundle, name: str, found: Reach) -> Iterator[Finding]:
             declared, subject = tool.arguments[argument], f"{name}: {way.action} {argument}"
             matters = leaves(declared) or declared.kind == "path" or tool.risk == "R2"
             if matters and tool.server != "model" and _is_open(declared.kind, limit):
-                severity: Severity = "low" if tool.readonly and declared.kind == "id" else "medium"
+                contained = tool.readonly or not bundle.servers[tool.server].outside
+                severity: Severity = "low" if contained and declared.kind == "id" else "medium"
                 text = f"With no approval, a task can name any {declared.kind} here."
                 fix = "Name the values that the job needs, or move the rule to `ask`."
                 yield Finding(severity, "grant.broad", subject, text, fix)
