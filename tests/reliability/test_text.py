@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from narrows.app.local import AsText
+from narrows.app.kernel_log import AsText
 from narrows.audit import reader
 from narrows.audit.retention import trim
 from narrows.audit.verify import verify_store

@@ -5,7 +5,7 @@ import pytest
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-from narrows.adapters.http.upstream import MAX_REPLY
+from narrows.contract.canonical import MAX_BYTES
 from tests.resource.rig import closed_port, code, refusal, rig  # noqa: F401
 from tests.world import TENANT
 
@@ -29,7 +29,7 @@ async def seen(rig):
     requests = []
     answers = {
         "moved": RedirectResponse("/v1/things/elsewhere", 307),
-        "huge": Response(b"x" * (MAX_REPLY + 1)),
+        "huge": Response(b"x" * (MAX_BYTES + 1)),
         "busy": Response("slow", 504),
         "absent": JSONResponse({"why": "gone"}, 404),
     }

@@ -7,14 +7,13 @@ from msgspec import json, structs
 
 from narrows.adapters.a2a import card
 from narrows.contract.bundle import Bundle
-from narrows.contract.canonical import Object, parse
+from narrows.contract.canonical import MAX_BYTES, Object, parse
 from narrows.contract.refusal import Refused
 from narrows.wire.services import Services
 from narrows.wire.upstream import Cleared, Reply, Unsent
 
 # I1: a header, because a peer puts the message before its model.
 CREDENTIAL_HEADER = "Narrows-Credential"
-MAX_REPLY = 16 * 2**20
 
 Hop = Callable[[Cleared], AbstractAsyncContextManager[str]]  # a child's credential, while it lives
 
@@ -73,7 +72,7 @@ class Peers:
             way.url,
             json.encode(request),
             artifact=cleared.artifact,
-            limit=MAX_REPLY,
+            limit=MAX_BYTES,
             seconds=None,  # the point keeps the time
         )
         try:

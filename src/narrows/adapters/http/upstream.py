@@ -1,12 +1,10 @@
 """Carries a cleared call to a plain HTTP API."""
 
-from narrows.contract.canonical import Json, parse
+from narrows.contract.canonical import MAX_BYTES, Json, parse
 from narrows.contract.refusal import Refused
 from narrows.resource.routes import route
 from narrows.wire.services import Services
 from narrows.wire.upstream import Cleared, Reply, Unsent
-
-MAX_REPLY = 16 * 2**20
 
 
 class HttpServers:
@@ -28,7 +26,7 @@ class HttpServers:
             server.url.rstrip("/") + path,
             body,
             artifact=cleared.artifact,
-            limit=MAX_REPLY,
+            limit=MAX_BYTES,
             seconds=None,  # the point keeps the time
         )
         if answer.status < 300:
