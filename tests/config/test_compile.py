@@ -204,6 +204,11 @@ def test_a_mistake_names_its_file_its_key_and_its_fix(folder, text, key, fix):
     assert fix in told.remedy
 
 
+def test_a_policy_file_that_was_emptied_is_not_taken_for_one_with_no_forbid(folder):
+    (folder / "p.cedar").write_text("\n")
+    assert "p.cedar, which is empty" in str(refusal(folder, '[policies]\ntenant = "*.cedar"'))
+
+
 def test_a_mistake_in_a_manifest_names_that_file(folder):
     (folder / "m.toml").write_text("[tools.t]\nread_only = true")
     told = str(refusal(folder, SERVER + 'manifest = "m.toml"'))

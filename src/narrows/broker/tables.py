@@ -92,7 +92,7 @@ def _header(text: str, key: str) -> tuple[int, str, list[str]]:
 
 
 def _cell(cell: str) -> str:
-    cell = cell.strip()
+    cell = cell.strip().replace("\xa0", " ")  # a no-break space, from a pasted web page
     return found[1] if cell[:1] == "=" and (found := _KEPT_AS_TEXT.fullmatch(cell)) else cell
 
 

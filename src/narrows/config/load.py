@@ -123,6 +123,10 @@ def _load_policies(loaded: Loaded, files: str | list[str], key: Key) -> dict[str
         if not found:  # a forbid that went missing must not go unnoticed
             raise at.wrong(f"matches no file in {loaded.folder}", "Mend the path, or remove it.")
         texts |= {name: loaded.read(loaded.path(name), at) for name in sorted(found)}
+    if blank := [
+        name for name, text in texts.items() if not text.strip()
+    ]:  # as a failed save leaves
+        raise key.wrong(f"names {blank[0]}, which is empty", "Restore it, or put a comment in it.")
     return texts
 
 

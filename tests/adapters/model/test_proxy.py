@@ -75,7 +75,8 @@ async def test_an_answer_is_always_bounded(rig):
     [(Budget(tokens=4000), "tokens"), (Budget(spend={"USD": 4000}), "spend:USD")],
 )
 async def test_parallel_calls_cannot_overspend(rig, budget, meter):
-    provider = await Provider().start(rig, provider=CENT_A_TOKEN, budget=budget)
+    price = dict.fromkeys(("input", "output", "cache_write"), "10000 USD")
+    provider = await Provider().start(rig, provider={"prices": {"*": price}}, budget=budget)
     gpt, _ = clients(rig)
     provider.pause = asyncio.Event()
     calls = [asyncio.create_task(gpt.chat.completions.create(**ASK)) for _ in range(12)]

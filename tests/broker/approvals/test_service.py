@@ -85,6 +85,16 @@ async def test_a_ceremony_expires_and_so_does_an_approval(office):
     assert await office.ask() != id
 
 
+async def test_a_request_that_nobody_answers_expires_on_time(office):
+    id = await office.ask()
+    office.world.advance(600)
+    assert len(await office.service.cases(TENANT)) == 1
+    office.world.advance(300)
+    assert not await office.service.cases(TENANT)
+    assert (await refusal_of(office.approve(id, "dana"))).code == "approval.gone"
+    assert office.calls == []
+
+
 async def test_racing_retries_of_one_approval_have_one_effect(office):
     await office.approve(await office.ask(), "dana")
 

@@ -64,6 +64,7 @@ def test_a_server_that_every_client_lists_is_adopted_once(folder):
         ({"command": "x", "enabled_tools": []}, "enabled_tools"),
         ({"command": "x", "tools": {"drop": {"approval_mode": "prompt"}}}, "`tools`"),
         ({"url": "https://example.com", "http_headers_helper": "x"}, "http_headers_helper"),
+        ({"command": "x", "sandbox": {"filesystem": {"denyRead": ["keys"]}}}, "`sandbox`"),
         ({"command": "x", "cwd": "/"}, "another folder"),
         ({"command": "x", "args": "y"}, "not understood"),
         ("x", "not understood"),

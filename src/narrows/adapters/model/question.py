@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from narrows.adapters.model.apis import CHAT, Api
 from narrows.contract.bundle import Model
-from narrows.contract.canonical import Json, Object, as_text
+from narrows.contract.canonical import Json, Object, as_text, select
 from narrows.contract.refusal import Refused
 
 # Tools that the client runs itself. The provider runs every other kind.
@@ -91,6 +91,9 @@ class _Reach:
         self.media = False
         if request.get("service_tier") not in _USUAL_TIERS:
             self.features.add("service_tier")
+        # Any edit but clearing has the model write more than the answer.
+        edits = map(as_text, select(request, "context_management.edits.type"))
+        self.features |= {edit for edit in edits if not edit.startswith("clear_")}
         self._tools(request.get("tools"))
         for name in ("messages", "input", "system", "instructions"):
             self._content(request.get(name))

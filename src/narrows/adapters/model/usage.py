@@ -8,6 +8,13 @@ from narrows.contract.canonical import Json, Object, select
 from narrows.contract.grant import Budget
 from narrows.contract.refusal import Refused
 
+_ANTHROPIC = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+)
+
 
 class Tokens(Struct, frozen=True):
     input: int = 0
@@ -39,7 +46,7 @@ def price_of(model: str, settings: Model, budget: Budget) -> Price | None:
 
 def most(question: Question, price: Price | None) -> dict[str, int]:
     kinds = ["input", "cache_read"]
-    if question.api.family == "anthropic" and b'"cache_control"' in question.body:
+    if question.api.family == "openai" or b'"cache_control"' in question.body:  # OpenAI: unasked
         kinds.append("cache_write")
     dearest = max(kinds, key=lambda kind: getattr(price, kind, 0))
     return Tokens(output=question.most_output, **{dearest: question.most_input}).meters(price)
@@ -51,6 +58,7 @@ class Tally:
     def __init__(self, question: Question) -> None:
         self._question, self.final = question, False
         self._usage: Object = {}
+        self._apart: list[dict[str, int]] = []  # billed, and left out of the totals
 
     def note(self, event: Json) -> None:
         if not isinstance(event, dict):
@@ -59,8 +67,11 @@ class Tally:
             if isinstance(holder, dict) and isinstance(usage := holder.get("usage"), dict):
                 self._usage |= {name: n for name, n in usage.items() if type(n) is int and n >= 0}
                 details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
-                if isinstance(details, dict) and type(details.get("cached_tokens")) is int:
-                    self._usage["cached_tokens"] = max(details["cached_tokens"], 0)
+                self._usage |= _counts(details, ("cached_tokens", "cache_write_tokens"))
+                if steps := [each for each in select(usage, "iterations") if type(each) is dict]:
+                    self._apart = [
+                        _counts(s, _ANTHROPIC) for s in steps if s.get("type") == "compaction"
+                    ]
                 writing = [each for each in select(event, "choices") if isinstance(each, dict)]
                 self.final = event.get("type") != "message_start" and all(
                     each.get("finish_reason") for each in writing
@@ -76,7 +87,13 @@ class Tally:
         if not self.final:  # it broke off, and the provider may have written on
             answered = max(answered, self._question.most_output)
         if self._question.api.family == "anthropic":
-            read, written = (usage.get(f"cache_{n}_input_tokens", 0) for n in ("read", "creation"))
-            return Tokens(asked, answered, read, written)
+            parts = [usage | {"input_tokens": asked, "output_tokens": answered}, *self._apart]
+            return Tokens(*(sum(part.get(name, 0) for part in parts) for name in _ANTHROPIC))
         cached = min(usage.get("cached_tokens", 0), asked)
-        return Tokens(asked - cached, answered, cached)
+        written = min(usage.get("cache_write_tokens", 0), asked - cached)
+        return Tokens(asked - cached - written, answered, cached, written)
+
+
+def _counts(told: Json, names: tuple[str, ...]) -> dict[str, int]:
+    found = told if isinstance(told, dict) else {}
+    return {name: max(found[name], 0) for name in names if type(found.get(name)) is int}

@@ -21,7 +21,7 @@ _SETTING = re.compile(
 _NOT_CARRIED = (
     "disabled_tools excludeTools disabledTools envFile oauth auth authProviderType headersHelper "
     "http_headers_helper oauth_resource scopes environment_id omit_tools_from "
-    "default_tools_approval_mode tools"
+    "default_tools_approval_mode tools sandbox"
 )
 _ONLY_THESE = ("enabled_tools", "includeTools")  # an empty one lets no tool through
 

@@ -137,8 +137,12 @@ def run(command: list[str], folder: Path, env: Mapping[str, str]) -> str:
             f"Check that {command[0]} is on PATH, outside the project, and can reach its registry.",
         ) from error
     if ran.returncode:
+        said = ran.stderr.strip()
+        said = (
+            f"{said[:500]}\n...\n{said[-500:]}" if len(said) > 1000 else said
+        )  # uv's cause is first
         raise unpinnable(
-            f"`{shown}` failed:\n{ran.stderr.strip()[-800:]}",
+            f"`{shown}` failed:\n{said}",
             "Check the package's name, or install it yourself and name its program in `command`.",
         )
     return ran.stdout.strip()
