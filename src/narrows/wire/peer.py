@@ -7,6 +7,7 @@ the credential that it gave out when the invitation was used.
 import asyncio
 import re
 from collections import OrderedDict
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -101,7 +102,7 @@ class Peer:
                 f"{url}/{method}",
                 data=body,
                 headers={"Authorization": f"Bearer {self.membership.credential}"},
-                ssl=aiohttp.Fingerprint(bytes.fromhex(self.membership.certificate)),
+                ssl=_pinned(self.membership.certificate),
             ) as reply,
         ):
             if reply.status == 401:
@@ -109,6 +110,12 @@ class Peer:
                 raise Refused("fleet.unadmitted", reason, "Start it on a new home and invitation.")
             reply.raise_for_status()
             return await reply.read()
+
+
+@cache
+def _pinned(certificate: str) -> aiohttp.Fingerprint:
+    """aiohttp reuses a connection only for the very same object."""
+    return aiohttp.Fingerprint(bytes.fromhex(certificate))
 
 
 class _Seconds(Struct):
