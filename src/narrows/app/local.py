@@ -4,6 +4,7 @@ It closes its standard output once it listens, or writes there why it cannot.
 """
 
 import asyncio
+import ctypes
 import fcntl
 import json
 import logging
@@ -52,6 +53,9 @@ async def serve(folder: Path) -> None:
                 break
             with suppress(OSError):
                 _rotate(folder / LOG)
+            if not kernel.point.flights:
+                with suppress(AttributeError):  # only glibc has to be told to give memory back
+                    ctypes.pythonapi.malloc_trim(0)
             with suppress(TimeoutError):
                 await asyncio.wait_for(leave.wait(), 1)
 

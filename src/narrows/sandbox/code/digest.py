@@ -15,8 +15,11 @@ def digest(root: str, memory: Path | None = None) -> str:
     entries = list(_entries(root, os.path.isdir(root)))
     if memory is None:
         return _read(root, entries)
-    stamps = [(path, (s := os.lstat(path)).st_ino, s.st_size, s.st_ctime_ns) for path in entries]
-    note = memory / hashlib.sha256(ascii(stamps).encode()).hexdigest()
+    stamps = hashlib.sha256()
+    for path in entries:
+        stat = os.lstat(path)
+        stamps.update(ascii((path, stat.st_ino, stat.st_size, stat.st_ctime_ns)).encode())
+    note = memory / stamps.hexdigest()
     if not note.is_symlink():
         memory.mkdir(parents=True, exist_ok=True)
         found = _read(root, entries)
