@@ -83,6 +83,7 @@ def start(bench: Bench):
     theirs = peers.agentmesh(bench)
     for client in (warm.mcp(), cold.mcp(), theirs):
         client.call("r1")
+    time.sleep(2)
     beside = "agentmesh", _resident(theirs.line.process.pid), 1, "MiB"
     yield Figure("Memory of the idle kernel", _resident(cold.kernel()), *beside)
     yield Figure("Memory of the idle kernel, after an `apply`", _resident(warm.kernel()), *beside)

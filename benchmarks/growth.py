@@ -43,7 +43,8 @@ def calls(bench: Bench):
         return lambda: client.call("pay", vendor=f"v-{random.randrange(rows)}")
 
     def after(count: int) -> Arm:
-        client = Project(bench, confined_echo() + ALLOW).apply().mcp()
+        unhurried = dict.fromkeys(("NARROWS_TASK_RATE", "NARROWS_TENANT_RATE"), "1000000")
+        client = Project(bench, confined_echo() + ALLOW, **unhurried).apply().mcp()
         for _ in range(count):
             client.call("r1")
         return partial(client.call, "r1")

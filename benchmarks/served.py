@@ -1,7 +1,6 @@
 """Calls through `narrows serve`. Every arm ends at the same origin, over HTTP."""
 
 import asyncio
-import json
 import os
 import selectors
 import time
@@ -10,20 +9,17 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from cryptography.fernet import Fernet
-
 from benchmarks import peers
 from benchmarks.bench import ALLOW, TOOLS, Bench, Project
-from benchmarks.clients import Http, Mcp, Pipes
+from benchmarks.clients import Http, Mcp
 from benchmarks.measure import Arm, Figure, Turns, fresh, in_turns
 from narrows.client import Client
-from tests.cluster import Cluster
 
 CLIENTS = 32
 RISKS = ("R0", "R1", "R2")
 
 
-def _config(origin: str) -> str:
+def config(origin: str) -> str:
     return f"""
 [servers.echo]
 url = "{origin}/mcp"
@@ -44,7 +40,7 @@ protocol = "a2a"
 def latency(bench: Bench):
     origin, _ = bench.origin()
     forge, token, _ = peers.contextforge(bench, f"{origin}/mcp")
-    project = Project(bench, _config(origin)).apply()
+    project = Project(bench, config(origin)).apply()
     url, credential = project.serve(), project.credential()
     settings = {
         "NARROWS_HOME": str(project.home),
@@ -61,7 +57,7 @@ def latency(bench: Bench):
         assert await task.call("api.find", text=text) == {"text": text}
         return time.perf_counter() - began
 
-    arms = _mcp_arms(f"{url}/mcp", credential, origin, forge, token) | {
+    arms = mcp_arms(f"{url}/mcp", credential, origin, forge, token) | {
         "api": Http(f"{url}/api/v1/call", credential).echoes(_api_call),
         "api direct": Http(f"{origin}/echo").echoes(_api_call),
         "client": lambda: runner.run(by_client()),
@@ -69,7 +65,7 @@ def latency(bench: Bench):
         "a2a direct": Http(f"{origin}/a2a").echoes(_a2a_message),
     }
     turns = in_turns(arms, 10)
-    yield from _added(turns, "MCP over HTTP")
+    yield from added(turns, "MCP over HTTP")
     for way, arm, direct, target in (
         ("the HTTP gateway, R1", "api", "api direct", 0.05),
         ("`narrows.client` and the HTTP gateway, R1", "client", "api direct", None),
@@ -79,31 +75,7 @@ def latency(bench: Bench):
         yield Figure(f"Added p50 of {way}", turns.p50(arm, direct), *beside)
 
 
-def fleet(bench: Bench):
-    """Control and a broker on PostgreSQL, and a gateway: three processes, with TLS between."""
-    origin, _ = bench.origin()
-    forge, token, _ = peers.contextforge(bench, f"{origin}/mcp")
-    cluster, above = bench.enter_context(Cluster()), {}
-    members, peer = {}, []
-    for role in ("control", "broker", "gateway"):
-        settings = above | {"NARROWS_TENANT": "fleet", "NARROWS_HOST_PRIVATE": "127.0.0.0/8"}
-        if role != "gateway":
-            key = Fernet.generate_key().decode()
-            settings |= {"NARROWS_DATABASE": cluster.database(), "NARROWS_SEAL_KEY": key}
-        member = members[role] = Project(bench, _config(origin), **settings)
-        ports = ("--listen=127.0.0.1:0", "--peer-listen=127.0.0.1:0")
-        told = Pipes(member.start("serve", "--json", f"--role={role}", *ports, *peer))
-        if role != "gateway":
-            peer = [f"--peer={json.loads(told.receive())['peer']}"]
-            invited = json.loads(member.run("component", "invite", "--json"))
-            above = {"NARROWS_INVITATION": invited["invitation"]}
-    members["broker"].run("apply", "--yes")
-    url = f"http://localhost:{json.loads(told.receive())['port']}/mcp"
-    turns = in_turns(_mcp_arms(url, members["broker"].credential(), origin, forge, token), 6)
-    yield from _added(turns, "MCP through a fleet on PostgreSQL")
-
-
-def _mcp_arms(url: str, credential: str, origin: str, forge: str, token: str) -> dict[str, Arm]:
+def mcp_arms(url: str, credential: str, origin: str, forge: str, token: str) -> dict[str, Arm]:
     ours = Mcp.at(url, credential)
     return {risk: partial(ours.call, risk.lower()) for risk in RISKS} | {
         "direct": partial(Mcp.at(f"{origin}/mcp").call, "r0"),
@@ -111,7 +83,7 @@ def _mcp_arms(url: str, credential: str, origin: str, forge: str, token: str) ->
     }
 
 
-def _added(turns: Turns, way: str) -> list[Figure]:
+def added(turns: Turns, way: str) -> list[Figure]:
     beside = "ContextForge", turns.p50("ContextForge", "direct"), 0.05
     return [Figure(f"Added p50 of {way}, {r}", turns.p50(r, "direct"), *beside) for r in RISKS]
 
@@ -122,12 +94,12 @@ def throughput(bench: Bench):
     origin, serving = bench.origin()
     forge, token, forging = peers.contextforge(bench, f"{origin}/mcp")
     proxy, proxying = peers.fastmcp(bench, f"{origin}/mcp")
-    project = Project(bench, _config(origin)).apply()
+    project = Project(bench, config(origin)).apply()
     url, credential = project.serve(), project.credential()
     arms = {
-        "narrows": _crowd(f"{url}/mcp", credential, "r1"),
-        "ContextForge": _crowd(forge, token, "echo-r1"),
-        "fastmcp proxy": _crowd(proxy, "", "r1"),
+        "narrows": crowd([f"{url}/mcp"], credential, "r1"),
+        "ContextForge": crowd([forge], token, "echo-r1"),
+        "fastmcp proxy": crowd([proxy], "", "r1"),
     }
     bench.callback(_pin, os.getpid(), cores)
     for process in (project.kernel(), forging.pid, proxying.pid):
@@ -140,9 +112,9 @@ def throughput(bench: Bench):
         yield Figure(what, turns.p50("narrows"), peer, turns.p50(peer), target, "calls/s")
 
 
-def _crowd(url: str, credential: str, tool: str) -> Arm:
+def crowd(urls: list[str], credential: str, tool: str) -> Arm:
     """Each client calls again as soon as it is answered, for a second."""
-    clients = [Mcp.at(url, credential) for _ in range(CLIENTS)]
+    clients = [Mcp.at(urls[n % len(urls)], credential) for n in range(CLIENTS)]
 
     def turn() -> float:
         for client in clients:  # a gateway may have closed it while the others had their turns
