@@ -80,6 +80,7 @@ def sizes(bank, megabytes):
     for _ in range(100):
         deep = [deep]
     cases += [("text, 640 MiB", {"how": "x" * 640 * 2**20}), ("100 deep", {"how": deep})]
+    cases += [(f"{n} million empty lists", {"how": [[]] * int(n * 10**6)}) for n in (1.9, 20)]
     for name, arguments in cases:
         client, pid = capped(bank)
         before, answer, after = usage(pid), client.call("echo", **arguments), usage(pid)

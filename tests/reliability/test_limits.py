@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from narrows.contract.canonical import MAX_VALUES, parse
 from narrows.contract.grant import Asked, Budget
 from narrows.contract.refusal import Refused
 from narrows.point import pace
@@ -22,6 +23,12 @@ def test_32_mebibytes_pass_and_what_is_past_a_limit_is_refused_within_a_cap_on_m
         client.write(b'{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": %s}' % params)
         assert refusal in str(client.answer())
     assert client.call("echo") == "ok"
+
+
+def test_values_are_counted_before_they_are_built_and_text_is_none():
+    with pytest.raises(Refused, match="over 4,000,000 values"):
+        parse(b'["\\\\", ' + b"[]," * MAX_VALUES + b"0]")
+    assert len(parse(b'["\\"' + b"a,[" * MAX_VALUES + b'"]')) == 1
 
 
 def test_a_task_is_answered_while_another_floods(bank):

@@ -22,6 +22,7 @@ import uvloop
 import narrows.app.operations.kernel  # noqa: F401  # `stop` works even after an upgrade has replaced it
 from narrows.app.door import door
 from narrows.app.kernel import Kernel
+from narrows.app.kernel_log import AsText
 from narrows.contract.refusal import Refused
 from narrows.wire.home import LOCK, LOG, SOCKET, home
 
@@ -69,7 +70,8 @@ def on_signal() -> asyncio.Event:
 
 def run(folder: Path, main: Callable[[Path], Coroutine[None, None, None]], *, wait: bool) -> None:
     """As the only kernel of this home. With `wait`, it waits for one that is leaving."""
-    logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
+    logging.basicConfig(handlers=[handler := logging.StreamHandler()])
+    handler.setFormatter(AsText("%(asctime)s %(name)s: %(message)s"))
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

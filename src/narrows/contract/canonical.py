@@ -16,13 +16,17 @@ Object: TypeAlias = dict[str, Any]
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 64
+MAX_VALUES = 4_000_000
 MAX_INTEGER = 2**53 - 1
+_UNCOUNTED = bytes(set(range(256)) - set(b'",[{'))  # a value follows one of these, outside a string
 
 
 def parse(raw: bytes) -> Json:
     """Refuses what two parsers could read differently: duplicate keys and lone surrogates."""
     if len(raw) > MAX_BYTES:
         raise Refused("request.too_large", f"The message is over {MAX_BYTES >> 20} MiB.")
+    if len(raw) > 2 * MAX_VALUES and _too_many_values(raw):
+        raise Refused("request.too_large", f"The message holds over {MAX_VALUES:,} values.")
     try:
         return jiter.from_json(raw, allow_inf_nan=False, catch_duplicate_keys=True)
     except ValueError as error:
@@ -58,6 +62,19 @@ def select(value: Json, field: str) -> Iterator[Json]:
             yield value
     elif isinstance(value, dict):
         yield from select(list(value.values()) if step == "*" else value.get(step), rest)
+
+
+def _too_many_values(raw: bytes) -> bool:
+    """Told before they are built: `[],` is three bytes here, and fifty times that in memory."""
+    if len(raw.translate(None, _UNCOUNTED)) <= MAX_VALUES:
+        return False
+    marks = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _UNCOUNTED)
+    count = in_string = 0
+    for start in range(0, len(marks), 2**16):
+        parts = marks[start : start + 2**16].split(b'"')
+        count += sum(map(len, parts[in_string::2]))
+        in_string = (in_string + len(parts) - 1) % 2
+    return count > MAX_VALUES
 
 
 def _ordered(value: Json, depth: int) -> Json:
