@@ -20,9 +20,9 @@ from narrows.contract.refusal import Refused
 
 # Each of these modules has `routes(served) -> list[BaseRoute]`.
 PARTS = (
+    "narrows.app.gateways",  # routes are tried in order, and every call takes one of these
     "narrows.app.identity",
     "narrows.app.resource_api",
-    "narrows.app.gateways",
     "narrows.app.telemetry",
     "narrows.app.doctor.rounds",
 )
