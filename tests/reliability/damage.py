@@ -1,8 +1,11 @@
-"""Flips one bit at a time in a store that refuses three calls, each for a reason of its own."""
+"""Flips one bit at a time in a store that holds revocations and a spent budget."""
 
 import random
+import shutil
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from narrows.app.kernel import Kernel
 from narrows.contract.refusal import Refused
@@ -23,26 +26,27 @@ async def damage(base, times):
         await world.broker.revoke(TENANT, "task", revoked.id)
         await world.broker.revoke(TENANT, "server", "notes")
         signed = await kernel.control.bundle(TENANT, 1)
-    whole = {file: file.read_bytes() for file in home.rglob("*") if file.is_file()}
-    pages = whole[store := home / "narrows.db"]
+    pages, tasks = (home / "narrows.db").read_bytes(), (spent, revoked)
+    whole = ["revoked.server", "budget.spend", "revoked.task", "revoked.task"]
+    assert await _refusals(home, pages, tasks) == whole
 
     rows = [b"server:notes", b"revoked{", b"spend:USD\x01\xf4", signed[-8:].encode()]
     places = [pages.index(row) + n for row in rows for n in range(len(row))]
     chance, seen = random.Random(1), Counter()
     for place in places + chance.sample(range(len(pages)), times):
-        for file, content in whole.items():
-            file.write_bytes(content)
         flipped = bytearray(pages)
         flipped[place] ^= 1 << chance.randrange(8)
-        store.write_bytes(flipped)
         seen["flips"] += 1
-        seen["noticed"] += "store.unavailable" in await _refusals(home, (spent, revoked))
+        seen["noticed"] += await _refusals(home, flipped, tasks) != whole
+    assert await _refusals(home, pages, tasks) == whole
     return seen
 
 
-async def _refusals(home, tasks):
-    with suppress(Refused):
-        async with Kernel(home) as kernel:
+async def _refusals(home, pages, tasks):
+    with TemporaryDirectory(dir=home.parent) as folder, suppress(Refused):
+        copy = shutil.copytree(home, Path(folder, "home"))
+        (copy / "narrows.db").write_bytes(pages)
+        async with Kernel(copy) as kernel:
             world = World(kernel, home.parent)
             return [
                 (await world.refused(task, action, **arguments)).code

@@ -20,6 +20,12 @@ def fill(base, times):
     return json.loads(subprocess.check_output([*alone, base, str(times)], cwd=REPOSITORY))
 
 
+def _take_the_rest(ballast):
+    with suppress(OSError), ballast.open("ab", buffering=0) as file:
+        while file.write(bytes(2**20)):
+            pass
+
+
 def _fill(bank, times):
     chance, seen, ballast = random.Random(1), Counter(), bank.home / "ballast"
     payees = (f"v-{n}" for n in itertools.count())
@@ -27,9 +33,7 @@ def _fill(bank, times):
     for turn in range(times):
         client = bank.connect()
         assert client.call("pay", to=next(payees), amount="1 USD") == "ok"
-        with suppress(OSError), ballast.open("wb", buffering=0) as file:
-            while file.write(bytes(2**20)):
-                pass
+        _take_the_rest(ballast)
         os.truncate(ballast, ballast.stat().st_size - 4096 * chance.randrange(30))
         codes = Counter()
         while codes["store.unavailable"] < 20:
@@ -41,6 +45,9 @@ def _fill(bank, times):
         assert not codes.keys() & {"kernel.error", "error", "gone"}, codes
         seen += codes
 
+        if turn % 2:  # no kernel is running when the operator wants to stop it
+            bank.narrows("shutdown")
+            _take_the_rest(ballast)
         bank.narrows("stop")
         if turn % 2 == 0:
             os.kill(bank.pid(), signal.SIGKILL)

@@ -22,7 +22,7 @@ def test_a_killed_kernel_repeats_no_effect_and_loses_no_record(bank):
 
 
 def test_a_full_disk_refuses_calls_and_a_stop_still_holds(tmp_path):
-    assert fill(tmp_path, 1)["effects"]
+    assert fill(tmp_path, 2)["effects"]
 
 
 async def test_no_flipped_bit_in_the_store_allows_a_call(tmp_path):
