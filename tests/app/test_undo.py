@@ -110,4 +110,4 @@ async def test_a_result_that_breaks_its_postcondition_is_withheld_and_undone_onc
     refused = await refusal(rig.call("pay.draft", note="a"))
     assert (refused.code, cancelled(pay)) == ("result.postcondition", ["d-odd"])
     assert await code(rig.call("pay.draft", note="a")) == "needs.approve"
-    assert (await compromised(rig), cancelled(pay)) == ([("pay.draft", "manual")], ["d-odd"])
+    assert (await compromised(rig), cancelled(pay)) == ([("pay.draft", "undone")], ["d-odd"])

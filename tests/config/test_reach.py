@@ -19,7 +19,7 @@ SERVERS = """
 url = "https://mail.example.com"
 tools.read = { risk = "R1", readonly = true, returns = { class = "finance" } }
 tools.send = { args = { to = "email", body = "content" } }
-tools.open = { returns = { creates = { room = "id" } } }
+tools.open = { returns = { creates = { room = "id" }, usable_as = ["post.room"] } }
 tools.post = { args = { room = { kind = "id", outside = true }, body = "content" } }
 [servers.pay]
 url = "https://pay.example.com"
@@ -97,7 +97,7 @@ def test_nothing_is_allowed_that_reach_left_out(allow, ask, deny, may_reach, has
         if not isinstance(decide(request, bundle, facts, 1), Allow):
             continue
         assert any(
-            all(way.permit.names(t) or t.kind in way.made for t in call.targets)
+            all(way.permit.names(t) or t.argument in way.made for t in call.targets)
             for way in found.ways
             if way.action == action
         )

@@ -128,7 +128,7 @@ class Cases:
                 layer=layer,
                 forbids=forbids,
                 scope=self.pick([None, *ACTIONS, "s", "R0", "R2"]),
-                when=self.pick(["", "role", "class"] * 8 + ["error"]),
+                when=self.pick(["", "role", "class"] * 5 + ["error"]),
                 obligation=self.pick(OBLIGATIONS) if forbids else "",
             )
 

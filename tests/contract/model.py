@@ -179,6 +179,9 @@ def needs_under(world, permit, case):
     for name, constraints in permit[1].items():
         if not kept(constraints, case.call.get(name), tool.arguments.get(name)):
             needs.add(("approve", action, name))
+    for name, declared in tool.arguments.items():
+        if declared.kind == "money" and not case.call.get(name):
+            needs.add(("approve", action, name))
     for name, values in case.call.items():
         declared = tool.arguments.get(name)
         for value in values if declared is None or declared.kind != "content" else ():

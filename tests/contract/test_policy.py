@@ -37,7 +37,7 @@ def decided(layers, principal="dana", approvers=(), confirmed=None, **arguments)
         layers={n: Layer({"f": t}) if isinstance(t, str) else t for n, t in layers.items()},
     )
     task = Task(id="k", tenant="t", agent="ap", principal=principal, grants=("g",))
-    call = prepare(TOOL, arguments, Place())
+    call = prepare(TOOL, arguments or {"amount": "1 USD"}, Place())
     request = bundle.request(task, ACTION, call.arguments, "r", {})
     said = Attestation("c", "callback", request.hash, {}, bool(confirmed), 0)
     facts = Facts(

@@ -8,7 +8,9 @@ command = ["notes"]
 tools.ping = { risk = "R0", readonly = true, args = { text = "content" } }
 tools.write = { risk = "R1", args = { path = "path", text = "content" } }
 tools.move = { risk = "R1", args = { source = { kind = "path", tree = true }, to = "path" } }
-tools.create = { risk = "R1", returns = { creates = { id = "id", address = "email" } } }
+tools.create.risk = "R1"
+tools.create.returns.creates = { id = "id", address = "email" }
+tools.create.returns.usable_as = ["edit.id", "edit.notify"]
 tools.edit = { risk = "R1", args = { id = "id", notify = "email" } }
 tools.link = { risk = "R1", args = { "pairs.to" = "id", "pairs.note" = "content" } }
 

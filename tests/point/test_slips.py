@@ -16,7 +16,7 @@ vendor = "id"
 ref = { positional = true }
 to = "email"
 files = "path"
-price = { kind = "money", currency = "USD" }
+price = { kind = "money", currency = "USD", spends = false }
 quote = { kind = "money", currency = "USD", spends = false }
 "lines.size" = "content"
 [grants.default.allow."shop.order"]

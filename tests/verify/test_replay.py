@@ -10,7 +10,7 @@ records.rooms.url = "http://127.0.0.1:9/rooms"
 [servers.mail]
 command = ["no-such-program"]
 tools.read = { risk = "R1", readonly = true, returns = { class = "finance" } }
-tools.draft = { returns = { creates = { id = "id" } } }
+tools.draft = { returns = { creates = { id = "id" }, usable_as = ["edit.id"] } }
 tools.edit = { args = { id = "id" }, writes = [] }
 tools.send = { args = { to = "email" } }
 tools.book = { args = { room = "id" } }

@@ -8,11 +8,12 @@ from msgspec import Struct
 
 from narrows.app.kernel import Kernel
 from narrows.audit import reader
-from narrows.audit.record import MAX_TEXT, Record
+from narrows.audit.record import MAX_TEXT
 from narrows.contract.canonical import as_text
 from narrows.contract.manifest import Errand
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
+from narrows.point.evidence import undid
 from narrows.wire.upstream import Cleared, Reply, Unsent
 
 AGENT = "narrows-undo"
@@ -66,7 +67,10 @@ class _Errands:
         if errand is None:
             return "manual", "It has no undo that the kernel can run."
         story = await reader.story(store, self._revoked.tenant, effect)
-        if any((each.cause, each.outcome) == (effect, "violated") for each in story):
+        outcomes = {each.outcome for each in story if each.cause == effect}
+        if {"violated", "undone"} <= outcomes:
+            return "undone", "It broke its postcondition, and was undone then."
+        if "violated" in outcomes:
             return "manual", "It broke its postcondition, and its undo was tried then."
         async with store.transaction(durable=True) as queries:
             if not await queries.one(
@@ -83,17 +87,7 @@ class _Errands:
             await store.one(change, effect, state, detail)
         else:
             await store.one("DELETE FROM undone WHERE effect = $1", effect)
-        await self._kernel.log.write(
-            Record(
-                tenant=self._revoked.tenant,
-                kind="undo",
-                task=self._revoked.id,
-                action=action,
-                outcome=state,
-                cause=effect,
-                links=(effect,),
-            )
-        )
+        await self._kernel.log.write(undid(self._revoked, action, effect, state))
         return state, detail
 
     async def _send(self, errand: Errand) -> tuple[State, str, bool]:

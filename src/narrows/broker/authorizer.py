@@ -100,9 +100,8 @@ class Authorizer:
         targets = list(call.targets)
         for n, target in enumerate(targets):
             if target.text in doubted and await self.store.one(
-                "SELECT 1 FROM created WHERE task = $1 AND target IN ($2, $3)",
+                "SELECT 1 FROM created WHERE task = $1 AND target = $2",
                 task,
-                made(tool, target),
                 made(tool, target, f"{tool.name}.{target.argument}"),
             ):
                 targets[n] = structs.replace(target, sources=target.sources | {CREATED})
@@ -121,7 +120,9 @@ class Authorizer:
         decision: Decision,
         vouched: Vouched,
     ) -> Ruling:
-        key, now = digest("intent", [request.action, request.arguments]), self.clock.now()
+        # I3: the kernel's own call shares no reply with the agent's, as it hides no fields.
+        whose = ["errand"] if proposal.errand else []
+        key, now = digest("intent", [request.action, request.arguments, *whose]), self.clock.now()
         earlier = await self.intents.find(request.task, key)
         if earlier and earlier.state in ("running", "answered"):
             await self.intents.join(earlier.intent)

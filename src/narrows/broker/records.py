@@ -36,7 +36,7 @@ async def vouch(
     for name, source in grant.sources(action):
         if source.startswith("records:"):
             wanted.add((name, source.removeprefix("records:")))
-    if not wanted:
+    if not wanted or action not in grant.permits:  # a call that is not granted asks nobody
         return Vouched(call)
 
     rows: dict[tuple[Value, str], Row] = {}

@@ -79,7 +79,7 @@ class Settlement:
                 if list(map(as_text, select(reply.data, name))) != list(expected):
                     return structs.replace(settled, broken=name)
             created = _created(tool, reply.data)
-        for target, use in product(created, tool.returns.usable_as or [""]):
+        for target, use in product(created, tool.returns.usable_as):
             await self.store.one(
                 "INSERT INTO created VALUES ($1, $2) ON CONFLICT DO NOTHING",
                 task.id,
@@ -98,19 +98,18 @@ class Settlement:
     async def _note_effect(self, tool: Tool, outcome: Outcome) -> None:
         proposal, undo = outcome.proposal, None
         if isinstance(tool.undo, Errand) and outcome.reply:
-            arguments = tool.undo.filled(args=proposal.call.arguments, result=outcome.reply.data)
-            undo = msgspec.json.encode(Errand(tool.undo.action, arguments)).decode()
+            undo = tool.undo.undoing(proposal.call.arguments, outcome.reply.data)
         await self.store.one(
             "INSERT INTO effects VALUES ($1, $2, $3, $4, $5)",
             outcome.decision,
             proposal.task.id,
             self.clock.now(),
             proposal.action,
-            undo,
+            msgspec.json.encode(undo).decode() if undo else None,
         )
 
 
-def made(tool: Tool, target: Value, use: str = "") -> str:
+def made(tool: Tool, target: Value, use: str) -> str:
     return digest("created", [tool.server, target.kind, target.text, use])
 
 

@@ -1,5 +1,6 @@
 """What only shows in the whole bundle: trust that a task could forge, and rules that do nothing."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import chain
@@ -17,6 +18,9 @@ from narrows.contract.constraint import admits
 from narrows.contract.grant import Grant, Permit, Rules
 from narrows.contract.kinds import Place, read
 from narrows.contract.manifest import Errand, Tool
+from narrows.resource.routes import route
+
+_WRITING = ("POST", "PUT", "PATCH", "DELETE")
 
 
 def require_sound(loaded: Loaded, bundle: Bundle, lookups: Mapping[str, Key]) -> None:
@@ -33,6 +37,10 @@ def require_sound(loaded: Loaded, bundle: Bundle, lookups: Mapping[str, Key]) ->
             fault = f"can be written by {writer}, so a task could vouch for its own targets"
             fix = "Move the file out of every folder that a task can write."
             raise (loaded.key / "records" / name / "file").wrong(fault, fix)
+        if records.url and (writer := next(_senders(loaded, bundle, name), "")):
+            fault = f"can be written by {writer}, so a task could vouch for its own targets"
+            fix = "Grant no such write. If that tool changes no record, state its `writes = []`."
+            raise (loaded.key / "records" / name / "url").wrong(fault, fix)
 
 
 def require_effective(loaded: Loaded, bundle: Bundle) -> None:
@@ -102,6 +110,39 @@ def _writer(bundle: Bundle, file: Path) -> str:
             if tool.arguments[name].kind == "path" and any(admits(limit, p) for p in reached):
                 return f"{tool.server}.{tool.name}"
     return ""
+
+
+def _senders(loaded: Loaded, bundle: Bundle, records: str) -> Iterator[str]:
+    """Granted routes at or under the records' address, and writes there with a credential added."""
+    table = re.split(r"\?|/[^/]*\{key}", bundle.records[records].url)[0].rstrip("/")
+    try:
+        urls = [read("url", each, Place()) for each in (table, f"{table}/key")]
+    except ValueError:
+        key = loaded.key / "records" / records / "url"
+        raise key.wrong("lets a key pick the host", "Put `{key}` in the path or query.") from None
+    credited = {
+        action
+        for each in bundle.network.credentials
+        for action, holders in (("network.request", each.grants), ("network.server", each.servers))
+        if holders and any(admits(each.url, url) for url in urls)
+    }
+    for tool, permit in _permits(bundle):
+        action, server = f"{tool.server}.{tool.name}", bundle.servers[tool.server]
+        if action in credited:
+            methods, reached = permit.targets.get("method", ()), permit.targets.get("url", ())
+            if any(admits(methods, read("id", each, Place())) for each in _WRITING) and any(
+                admits(reached, url) for url in urls
+            ):
+                yield action
+        elif server.protocol == "http" and tool.route and not tool.readonly:
+            way, writes = route(tool.route), loaded.tools[tool.server][tool.name].table.writes
+            steps = read("url", server.url.rstrip("/") + way.path, Place()).parts
+            wanted = urls[1].parts[:-1]
+            under = len(steps) >= len(wanted) and all(
+                step == want or "{" in step for step, want in zip(steps, wanted, strict=False)
+            )
+            if under and way.method in _WRITING and (writes is None or records in writes):
+                yield action
 
 
 def _grant_doubts(key: Key, bundle: Bundle, grant: Grant) -> Iterator[str]:

@@ -25,7 +25,7 @@ class Way(Struct, frozen=True):
 
     action: str
     permit: Permit
-    made: frozenset[str]  # the kinds of target that the task can make, and then name
+    made: frozenset[str]  # the arguments in which the task can name what it has made
 
 
 class Exit(Struct, frozen=True):
@@ -49,7 +49,7 @@ def reach(bundle: TrustedBundle, name: str) -> Reach:
     grant = bundle.grants[name]
     tools = [bundle.tools[action] for action in grant.permits]
     ways = [
-        Way(action, permit, _made(tools, bundle.tools[action].server))
+        Way(action, permit, _made(tools, bundle.tools[action]))
         for action, permits in grant.permits.items()
         if not _always_held(bundle, grant, action)
         for permit in permits
@@ -125,11 +125,13 @@ def _always_held(bundle: TrustedBundle, grant: Grant, action: str) -> bool:
         return True
 
 
-def _made(tools: list[Tool], server: str) -> frozenset[str]:
-    kinds = {
-        kind for tool in tools if tool.server == server for kind in tool.returns.creates.values()
-    }
-    return frozenset(kinds - {"email", "url", "money"})
+def _made(tools: list[Tool], user: Tool) -> frozenset[str]:
+    uses = {use for tool in tools if tool.server == user.server for use in tool.returns.usable_as}
+    return frozenset(
+        name
+        for name, declared in user.arguments.items()
+        if f"{user.name}.{name}" in uses and declared.kind not in ("email", "url", "money")
+    )
 
 
 def _exits(bundle: Bundle, name: str, way: Way) -> Iterator[Exit]:
@@ -146,21 +148,21 @@ def _exits(bundle: Bundle, name: str, way: Way) -> Iterator[Exit]:
             return  # only calls that the grant spells out in full go there
         yield Exit(name, way.action)
     for argument, declared in tool.arguments.items():
-        if leaves(declared):
+        if leaves(declared) or declared.kind == "uri":
             named, open_ = (
                 way.permit.targets.get(argument, ()),
-                cleared.targets.get(declared.kind, ()),
+                cleared.targets.get("url" if declared.kind == "uri" else declared.kind, ()),
             )
-            targets = open_ if declared.kind in way.made else intersect(named, open_)
+            targets = open_ if argument in way.made else intersect(named, open_)
             if targets := targets + (named if way.action in cleared.actions else ()):
                 yield Exit(name, way.action, argument, targets)
 
 
 def _described(tool: Tool, way: Way) -> dict[str, str]:
     found = {}
-    for name, declared in tool.arguments.items():
+    for name in tool.arguments:
         words = [describe(named)] if (named := way.permit.targets.get(name)) else []
-        words += ["what the task made"] if declared.kind in way.made else []
+        words += ["what the task made"] if name in way.made else []
         if words:
             found[name] = " or ".join(words)
     return found | {name: describe(limit) for name, limit in way.permit.limits.items()}

@@ -12,7 +12,7 @@ from narrows.config.schema import CallTable, GrantTable, RulesTable, RuleTable
 from narrows.config.tools import ASKS_THE_CLIENT, errand
 from narrows.contract.bundle import Bundle
 from narrows.contract.canonical import digest
-from narrows.contract.constraint import Option
+from narrows.contract.constraint import Option, intersect
 from narrows.contract.grant import Grant, Limits, Permit, Rules
 from narrows.contract.kinds import Kind, Place
 from narrows.contract.manifest import Argument, Errand, Tool
@@ -41,8 +41,9 @@ class RuleReader:
         for use in ("allow", "ask", "deny"):
             for action, limits, by_kind in self._each(getattr(table, use), key / use, use):
                 if use != "deny":
-                    permit = _permit(self._bundle.tools[action], limits, asks=use == "ask")
-                    _add(permits, action, permit)
+                    tool = self._bundle.tools[action]
+                    named = _of_known_kind(tool, limits) if by_kind else limits
+                    _add(permits, action, _permit(tool, named, asks=use == "ask"))
                 if use != "allow":
                     # By kind, any one argument holds the call back. By name, all of them together.
                     singly = [{name: limit} for name, limit in limits.items() if by_kind]
@@ -172,6 +173,15 @@ def delegated(
 def _kinds(argument: Argument) -> tuple[Kind, ...]:
     """A URI is read as a path or as a URL, so what is said of those is said of it."""
     return ("uri", "path", "url") if argument.kind == "uri" else (argument.kind,)
+
+
+def _of_known_kind(tool: Tool, limits: Limits) -> Limits:
+    """I3: a kind names no argument that is only taken for an `id`, and frees none of its record."""
+    return {
+        name: intersect(limit, _ON_RECORD) if tool.arguments[name].matches else limit
+        for name, limit in limits.items()
+        if tool.arguments[name].described
+    }
 
 
 def _permit(tool: Tool, limits: Limits, *, asks: bool) -> Permit:

@@ -58,8 +58,9 @@ def tools_of(
     # I3: what the manifest does not describe may return whatever any of the server's tools does.
     classes = sorted({c for each in described.values() for c in _classes(each.table.returns)})
     unknown = ToolTable(returns=ReturnsTable(classes=classes))
+    hides = any(each.table.returns.hidden for each in described.values())
     if server.protocol == "mcp":
-        for method, table in _methods(server, described, unknown).items():
+        for method, table in _methods(server, described, unknown, hides).items():
             stated = described.get(method, Described(ToolTable(), key / method))
             described[method] = structs.replace(stated, table=overlay(table, stated.table))
             definitions = {**definitions, method: {}}
@@ -71,6 +72,8 @@ def tools_of(
     if undescribed:
         fault = f"does not describe {', '.join(undescribed):.300}"
         loaded.warnings.append(key.warning(fault, "Each is R2, and all its arguments are targets."))
+    if hides:  # nothing says where in their results the same text is, so all of it is hidden
+        unknown = ToolTable(returns=ReturnsTable(classes=classes, hidden=[""]))
     described |= {tool: Described(unknown, key / tool) for tool in undescribed}
 
     return {
@@ -123,13 +126,15 @@ def require_readonly(tool: Tool, key: Key) -> None:
 
 
 def _methods(
-    server: Server, described: Collection[str], unknown: ToolTable
+    server: Server, described: Collection[str], unknown: ToolTable, hides: bool
 ) -> dict[str, ToolTable]:
+    """I3: a resource or a prompt could show what the server's tools hide."""
+    capabilities = () if hides else server.pins.get("capabilities", ())
     offered = {
         method: overlay(unknown, table)
         for capability, methods in _METHODS.items()
         for method, table in methods.items()
-        if capability in server.pins.get("capabilities", ()) or method in described
+        if capability in capabilities or method in described
     }
     if prompts := offered.get("prompts/get"):
         # A prompt can act on its arguments as a tool does, so they are targets until described.
@@ -152,14 +157,22 @@ def _defined(name: str, described: Described, server: Server) -> Object:
 def _tool(loaded: Loaded, server: str, name: str, described: Described, definition: Object) -> Tool:
     table, returns = described.table, described.table.returns
     offered = _properties(definition.get("inputSchema"), definition)
-    arguments = {each: Argument() for each in offered}
+    arguments = {each: Argument(described=False) for each in offered}
+    own = loaded.tools[server].get(name)
     for each, written in table.args.items():
         stated, key = _argument_table(written), described.key / "args" / each
         arguments[each] = Argument(**structs.asdict(structs.replace(stated, lookup=None)))
+        if stated.kind == "id" and not (own and each in own.table.args):  # a prompt's
+            arguments[each] = Argument(described=False)
         if offered and not (described.shipped or stated.lookup or each.split(".")[0] in offered):
             loaded.warnings.append(key.warning("is not in the schema", nearest(each, offered)))
     for each in table.args:
         _check_argument(arguments, each, loaded.config.records, described.key / "args" / each)
+    for use in returns.usable_as or ():
+        places = [f"{n}.{a}" for n, each in loaded.tools[server].items() for a in each.table.args]
+        if use not in places:
+            fault = f"names `{use:.80}`, which the manifest does not describe"
+            raise (described.key / "returns" / "usable_as").wrong(fault, nearest(use, places))
     tool = Tool(
         server=server,
         name=name,

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from narrows.contract.canonical import Json, Object
+from narrows.contract.canonical import Json, Object, select
 from narrows.contract.constraint import touches
 from narrows.contract.flow import stores, uncleared
 from narrows.contract.grant import Grant, Permit, Rules
@@ -164,6 +164,8 @@ def _needs(permit: Permit, bundle: TrustedBundle, action: str, facts: Facts) -> 
     for name, kept in inside(permit.limits, tool, call):
         if not kept:
             yield Need("approve", action, name)
+    for name in _open_amounts(tool, call):
+        yield Need("approve", action, name)
     for target in call.targets:
         if permit.names(target):
             continue
@@ -178,6 +180,15 @@ def _needs(permit: Permit, bundle: TrustedBundle, action: str, facts: Facts) -> 
         if not created and open_to_question(need := Need("endorse", label, target.text)):
             yield need
     yield from filter(open_to_question, uncleared(facts.classes, bundle, action, permit, call))
+
+
+def _open_amounts(tool: Tool, call: Prepared) -> Iterator[str]:
+    """Left out, an amount is the server's to choose: a refund with none is a refund of all."""
+    for name, declared in tool.arguments.items():
+        if declared.kind == "money" and declared.spends and not tool.readonly:
+            holders = select(call.arguments, name.rpartition(".")[0])
+            if len(call.values(name)) < len(list(holders)):
+                yield name
 
 
 def _weigh(

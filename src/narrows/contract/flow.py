@@ -14,6 +14,7 @@ from narrows.contract.prepare import Prepared
 
 UNKNOWN = "?"  # stands for any class that another task may leave in a store
 OWN_CONNECTION = "network.server"  # the action of a confined server's request to a host
+_FETCHED = ("http", "https", "ws", "wss", "ftp")  # a `uri` of these is a URL like any other
 _NOWHERE = DataClass(owner="")
 
 
@@ -27,7 +28,12 @@ def uncleared(
             yield from _from_mounts(classes, bundle, server.text, url)
         return
     tool = bundle.tools[action]
-    outside = [t for t in call.targets if leaves(tool.arguments.get(t.argument, UNDECLARED))]
+    outside = [
+        target
+        for target in call.targets
+        if leaves(tool.arguments.get(target.argument, UNDECLARED))
+        or (target.kind == "url" and target.parts[0] in _FETCHED)
+    ]
     to_server = bundle.servers[tool.server].outside
     if not stores(bundle, tool.server)[0]:  # a fixed argument can still name a file full of data
         to_server = to_server and not _fixed(tool, permit, call, kept=True)

@@ -28,6 +28,13 @@ class Errand(Stated, frozen=True):
     def filled(self, **known: Json) -> Object:
         return {name: fill(template, known) for name, template in self.arguments.items()}
 
+    def undoing(self, args: Object, result: Json) -> "Errand | None":
+        """None if the result does not say what to undo: the server would pick for itself."""
+        filled = self.filled(args=args, result=result)
+        taken = (name for name, each in self.arguments.items() if str(each).startswith("$result"))
+        complete = all(filled[name] not in (None, "", [], {}) for name in taken)
+        return Errand(self.action, filled) if complete else None
+
 
 def fill(template: Json, known: Object) -> Json:
     """What "$NAME" or "$NAME.FIELD" stands for. Any other value stands for itself."""
@@ -52,6 +59,7 @@ class Argument(Stated, frozen=True):
     currency: str = ""  # money is given as a bare number of this currency
     spends: bool = True  # money counts against the budget's `spend`
     lookup: Errand | None = None  # an implicit target: the kernel finds it, no caller gives it
+    described: bool = True  # False if only the server's schema names it, so its kind is a guess
 
 
 class Returns(Stated, frozen=True):
@@ -59,7 +67,7 @@ class Returns(Stated, frozen=True):
     hidden: tuple[str, ...] = ()  # fields that the agent gets as handles
     creates: dict[str, Kind] = {}  # fields that name something that the call made
     expect: Object = {}  # the postcondition: a field, and a value, "$args.NAME" or "$hash"
-    usable_as: tuple[str, ...] = ()  # if any, the only "TOOL.ARGUMENT"s that a new id fits
+    usable_as: tuple[str, ...] = ()  # each "TOOL.ARGUMENT" in which the task may name what it made
 
     @property
     def inspected(self) -> bool:

@@ -97,6 +97,18 @@ def settled(decision: Record, status: Status, failure: str, result: Settled) -> 
     )
 
 
+def undid(task: Task, action: str, effect: str, outcome: str) -> Record:
+    return Record(
+        tenant=task.tenant,
+        kind="undo",
+        task=task.id,
+        action=action,
+        outcome=outcome,
+        cause=effect,
+        links=(effect,),
+    )
+
+
 def escalated(proposal: Proposal, ruling: Ruling, needs: tuple[Need, ...], link: str) -> Escalated:
     # What came by a handle or a lookup is not the agent's to read.
     unseen = bool(proposal.origins or proposal.looked_up)

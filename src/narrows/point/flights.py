@@ -11,6 +11,8 @@ from narrows.contract.refusal import Refused
 from narrows.point.tenancy import View
 from narrows.wire.roles import Proposal
 
+_ANSWERED = ("sampling/createMessage", "elicitation/create", "roots/list")
+
 
 @dataclass(slots=True, eq=False)
 class Flight:
@@ -29,6 +31,11 @@ class Flight:
     @property
     def server(self) -> Server:
         return self.view.bundle.servers[self.tool.server]
+
+    @property
+    def stays_open(self) -> bool:
+        """The agent can still put data in it after it is allowed: a connection, or an answer."""
+        return self.server.protocol == "egress" or self.tool.name in _ANSWERED
 
     def cut(self, why: Refused) -> None:
         """If it cannot be cut, it is not sent, or its result is withheld."""

@@ -54,9 +54,20 @@ async def look_up(
 async def _values(run: Run, errand: Errand, arguments: Object | None) -> list[Json]:
     filled = errand.arguments if arguments is None else errand.filled(args=arguments)
     reply = await run(errand.action, filled, "fixed" if filled == errand.arguments else "free")
-    if reply.failed or reply.data is None or not _has(reply.data, errand.field):
+    unclear = reply.data is None or not _has(reply.data, errand.field)
+    if reply.failed or unclear or (arguments is not None and _blank(reply.data, errand.field)):
         raise Refused("lookup.failed", f"The kernel's own call to {errand.action} failed.")
     return list(select(reply.data, errand.field))
+
+
+def _blank(value: Json, field: str, listed: bool = False) -> bool:
+    """Whether an item of a list, such as one reader, has null or no text for its `field`."""
+    step, _, rest = field.partition(".")
+    if isinstance(value, list):
+        return any(_blank(item, field, True) for item in value)
+    if field and isinstance(value, dict):
+        return _blank(list(value.values()) if step == "*" else value.get(step), rest, listed)
+    return listed and value in (None, "")
 
 
 def _has(value: Json, field: str) -> bool:

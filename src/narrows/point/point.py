@@ -234,11 +234,17 @@ class Point:
     async def _mend(self, flight: Flight, broken: Broken) -> Refused:
         """Undoes an effect that is not what was allowed, where the manifest says how."""
         proposal, undo, remedy = flight.proposal, flight.tool.undo, "A person has to check it."
-        if isinstance(undo, Errand) and not proposal.errand:
+        if (
+            isinstance(undo, Errand)
+            and not proposal.errand
+            and (call := undo.undoing(proposal.call.arguments, broken.reply.data))
+        ):
             with suppress(Refused):
-                arguments = undo.filled(args=proposal.call.arguments, result=broken.reply.data)
-                if not (await self.errand(proposal.task, undo.action, arguments)).failed:
-                    remedy = f"It was undone with {undo.action}."
+                if not (await self.errand(proposal.task, call.action, call.arguments)).failed:
+                    remedy = f"It was undone with {call.action}."
+                    await self._log.write(
+                        evidence.undid(proposal.task, proposal.action, broken.id, "undone")
+                    )
         return Refused(broken.code, broken.reason, remedy, id=broken.id)
 
     async def _record(self, task: Task, action: str, refusal: Refused, paid: bool) -> Refused:

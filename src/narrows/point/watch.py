@@ -57,9 +57,9 @@ class Watch:
                 await self._review(name)
 
     async def cut_uncleared(self) -> None:
-        """I3: an open connection is decided again when its task's classes or bundle change."""
+        """I3: what stays open is decided again when its task's classes or bundle change."""
         for flight in self.flights:
-            if flight.classes is not None and flight.server.protocol == "egress":
+            if flight.classes is not None and flight.stays_open:
                 try:
                     await self._require_cleared(flight, flight.classes)
                 except Refused as refusal:

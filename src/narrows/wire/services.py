@@ -13,6 +13,8 @@ from narrows.wire.upstream import Unsent
 if TYPE_CHECKING:
     import aiohttp
 
+_SHORTEST_SECRET = 8  # a shorter one would turn up in honest text
+
 
 class Service(Protocol):
     @property
@@ -26,6 +28,18 @@ class Answer(Struct, frozen=True):
     status: int
     headers: Mapping[str, str]
     body: bytes
+
+
+def masked(body: bytes, stated: Mapping[str, str | Secret], sent: Mapping[str, str]) -> bytes:
+    """`body` without the credentials among the headers `sent`, which errors often quote."""
+    prefixes = [each.prefix for each in stated.values() if isinstance(each, Secret)]
+    for value in set(sent.values()).difference(stated.values()):
+        for prefix in (*prefixes, "Bearer "):
+            value = value.removeprefix(prefix)
+        if len(secret := value.strip().encode()) >= _SHORTEST_SECRET:
+            for spelling in {secret, secret.replace(b"/", rb"\/")}:
+                body = body.replace(spelling, b"[secret]")
+    return body
 
 
 class Services:
@@ -52,7 +66,8 @@ class Services:
         from narrows.wire.dialer import CONNECT_SECONDS, unreachable
 
         target, received = URL(url, encoded=True), bytearray()
-        headers = {"Accept": "application/json"} | await self._headers(bundle, service)
+        own = await self._headers(bundle, service)
+        headers = {"Accept": "application/json"} | own
         if body is not None:
             headers.setdefault("Content-Type", "application/json")
         if artifact:
@@ -72,7 +87,7 @@ class Services:
         except (aiohttp.ClientError, TimeoutError) as error:
             reason = f"{target.host} gave no whole answer ({type(error).__name__})."
             raise Refused("server.failed", reason) from None
-        return Answer(reply.status, reply.headers, bytes(received))
+        return Answer(reply.status, reply.headers, masked(bytes(received), service.headers, own))
 
     async def close(self) -> None:
         while self._sessions:

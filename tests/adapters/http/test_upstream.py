@@ -30,6 +30,7 @@ async def seen(rig):
     answers = {
         "moved": RedirectResponse("/v1/things/elsewhere", 307),
         "huge": Response(b"x" * (MAX_BYTES + 1)),
+        "echo": JSONResponse({"why": "Bad key: Bearer a-long/s3cret"}, 401),
         "busy": Response("slow", 504),
         "absent": JSONResponse({"why": "gone"}, 404),
     }
@@ -54,6 +55,11 @@ async def test_a_call_goes_by_its_route_with_the_brokers_credential(rig, seen):
         (b"/v1/things/a%3Fb", b"tag=x%26y&tag=2", b"", "Bearer s3cret"),
         (b"/v1/things/7", b"", '{"note":"é"}'.encode(), "Bearer s3cret"),
     ]
+
+
+async def test_a_credential_that_the_api_repeats_does_not_reach_the_agent(rig, seen):
+    await rig.kernel.broker.secrets.set(TENANT, "key", "a-long/s3cret")
+    assert (await rig.call("api.get", id="echo"))["error"] == {"why": "Bad key: Bearer [secret]"}
 
 
 async def test_a_path_parameter_cannot_pick_another_route(rig, seen):

@@ -126,6 +126,12 @@ async def test_a_stream_of_changes_that_breaks_is_opened_again(rig, remote, monk
     await until(lambda: count("subscriptions/listen") > 1 and count("tools/list") > 1)
 
 
+@pytest.mark.parametrize("revision", [OLD, NEW])
+async def test_a_credential_that_the_server_repeats_is_masked(rig, remote, revision):
+    client = await rig.client(revision)
+    assert text(await client.call("echo", "Bad key: held-by-the-broker")) == "Bad key: [secret]"
+
+
 async def test_a_redirect_is_not_followed(rig, remote):
     client = await rig.client(NEW)
     await client.call("echo")

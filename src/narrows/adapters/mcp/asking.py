@@ -24,7 +24,8 @@ class Asking:
     def __init__(
         self, client: object, point: Point, catalog: Catalog, exchange: Exchange, cleared: Cleared
     ) -> None:
-        self.client = client
+        # I3: as a client of its own, a sealed call cannot speak through another on the same pipe.
+        self.client = self if cleared.sealed else client
         self._point, self._catalog = point, catalog
         self._exchange, self._cleared = exchange, cleared
 

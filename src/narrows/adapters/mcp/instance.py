@@ -128,6 +128,7 @@ class Instance:
                 RemoteChannel,
                 url=bundle.servers[name].url,
                 headers=await reach.headers(bundle, name, self._task),
+                stated=bundle.servers[name].headers,
                 http=reach.dial(bundle, name),
                 tools={t.name: t.definition for t in bundle.tools.values() if t.server == name},
             )

@@ -12,7 +12,9 @@ from narrows.adapters.mcp import jsonrpc
 from narrows.adapters.mcp.jsonrpc import MAX_MESSAGE_BYTES, Json
 from narrows.adapters.mcp.peer import Call, Lost, NotSent, Peer
 from narrows.adapters.mcp.revisions import REVISION, STATELESS
+from narrows.contract.manifest import Secret
 from narrows.contract.refusal import Refused
+from narrows.wire.services import masked
 
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 _NO_DEADLINE = aiohttp.ClientTimeout(total=None, sock_connect=30)
@@ -27,8 +29,10 @@ class RemoteChannel:
         http: aiohttp.ClientSession,
         url: str,
         headers: Mapping[str, str],
+        stated: Mapping[str, str | Secret],
         tools: Mapping[str, Json],
     ) -> None:
+        self._own, self._stated = headers, stated
         self._peer = peer
         self._http = http
         self._url = url
@@ -134,7 +138,7 @@ class RemoteChannel:
             if message["method"] == "initialize" and "Mcp-Session-Id" in response.headers:
                 self._headers["Mcp-Session-Id"] = response.headers["Mcp-Session-Id"]
             if response.content_type != "text/event-stream":
-                self._peer.receive(await _body(response), call)
+                self._receive(await _body(response), call)
                 unanswered = NotSent if 400 <= response.status < 500 else Lost
                 raise unanswered(f"it answered HTTP {response.status} with no MCP result")
             last_event = await self._read_events(response, call)
@@ -159,12 +163,16 @@ class RemoteChannel:
                 elif name == b"id":
                     last_event = value.strip().decode("latin-1")
                 elif not name and not value and data:
-                    self._peer.receive(bytes(data), via)
+                    self._receive(bytes(data), via)
                     data.clear()
             line += rest
             if len(line) + len(data) > MAX_MESSAGE_BYTES:
                 raise Lost(jsonrpc.TOO_LARGE)
         return last_event
+
+    def _receive(self, data: bytes, via: Call | None) -> None:
+        sent = via.headers if via and via.headers else self._own
+        self._peer.receive(masked(data, self._stated, sent), via)
 
     def _mirrored(self, message: Json) -> dict[str, str]:
         """The headers in which a stateless request repeats parts of its body, for routers."""
