@@ -70,7 +70,7 @@ def test_text_counts_for_the_field_that_it_is_in(text):
         b"[" * 65 + b"1" + b"]" * 65 + b" ",
         b"[" * 100_000,
     ],
-    ids=lambda raw: repr(raw[:30]),
+    ids=lambda raw: raw[:12].hex(),
 )
 def test_json_with_more_than_one_reading_is_refused(raw):
     with pytest.raises(Refused):

@@ -75,7 +75,7 @@ def test_each_spelling_has_one_normal_form(kind, raw, normal):
         ("money", "5 ABC"),
         ("money", 5),
     ],
-    ids=lambda each: ascii(each)[:50],
+    ids=lambda each: "".join(filter(str.isalnum, ascii(each)))[:50],
 )
 def test_a_disguised_or_ambiguous_target_is_refused(kind, raw):
     with pytest.raises(ValueError):

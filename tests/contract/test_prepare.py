@@ -1,7 +1,7 @@
 import pytest
 
 from narrows.contract import canonical
-from narrows.contract.kinds import Place
+from narrows.contract.kinds import MAX_TARGET_LENGTH, Place
 from narrows.contract.manifest import Argument, Errand, Returns
 from narrows.contract.prepare import MAX_TARGETS, prepare, target
 from tests.contract.rig import ACTION, bundle, code, tool
@@ -33,6 +33,7 @@ def prepared(arguments, the_tool=TOOL):
             "repo=/p/r file=/p/r/a",
         ),
         ({"cc": "", "note": None, "edits": None}, None, ""),
+        ({"repo": "a b"}, {"repo": "/p/a b"}, "repo=/p/a b"),
         ({"price": 1.5}, None, "price=1.50 USD"),
         ({"price": "2 usd"}, {"price": "2"}, "price=2 USD"),
         (
@@ -74,9 +75,19 @@ def test_input_past_a_limit_is_refused(monkeypatch):
     assert len(prepared({"id": [1] * MAX_TARGETS}).targets) == MAX_TARGETS
     assert code(prepared, {"id": [1] * (MAX_TARGETS + 1)}) == "request.too_large"
     assert code(canonical.canonical, "\ud800") == "request.malformed"
+    assert code(canonical.parse, b"NaN") == "request.malformed"
     monkeypatch.setattr(canonical, "MAX_BYTES", 4)
     assert canonical.parse(b"1234") == 1234
     assert code(canonical.parse, b"12345") == "request.too_large"
+
+
+@pytest.mark.parametrize("around", [lambda inner: [inner], lambda inner: {"a": inner}])
+def test_values_nest_as_deep_as_the_limit_and_no_deeper(around):
+    value = None
+    for _ in range(canonical.MAX_DEPTH):
+        value = around(value)
+    assert canonical.parse(canonical.canonical(value)) == value
+    assert code(canonical.canonical, around(value)) == "request.too_deep"
 
 
 def test_a_field_is_found_through_lists_and_wildcards():
@@ -115,6 +126,9 @@ def test_the_edges_of_each_kind():
         return target("x", Argument(kind), raw, Place(folder)).text
 
     assert normal("path", "a/b") == "a/b"
+    assert normal("path", "a" * MAX_TARGET_LENGTH)
+    amounts = [target("x", Argument(), raw, Place()).amount for raw in (5, 0.5, "5", True)]
+    assert amounts == [5, 0.5, None, None]
     assert normal("path", "a\\b", "/p") == "/p/a\\b"
     assert normal("email", "a@b.test") == "a@b.test"
     assert normal("money", "9007199254740991 JPY") == "9007199254740991 JPY"
