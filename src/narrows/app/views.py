@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import sys
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -29,6 +30,7 @@ class Views:
         shown = frozenset(os.path.join(bundle.folder, n) for n in _sandbox(bundle, task).reveal)
         key = task.root if task else os.urandom(8).hex(), folders, protected, shown
         if key not in self._open:
+            _import_nothing_from(folders)
             state = state_dir(self._home, Path(bundle.folder))
             opening = asyncio.to_thread(
                 Workspace.open, folders, state, protected=protected, revealed=shown
@@ -71,6 +73,16 @@ def _protected(bundle: Bundle) -> Iterator[Path]:
         if server.sandbox == "none":
             words = (server.code, *server.command)
             yield from (project / word for word in words if os.path.isfile(project / word))
+
+
+def _import_nothing_from(folders: Iterable[Path]) -> None:
+    """I0: PYTHONPATH, or an editable install, may lead into one, and the kernel imports lazily."""
+    for folder in map(Path.resolve, folders):
+        protected = [each for each in agent.own_folders() if folder in each.parents]
+        for place in list(sys.path):
+            within = Path(place).resolve().is_relative_to
+            if within(folder) and not any(map(within, protected)):
+                sys.path.remove(place)
 
 
 async def _close(opening: asyncio.Task[Workspace]) -> None:

@@ -109,7 +109,8 @@ def furnish(
 
 def own_folders() -> list[Path]:
     """Where the kernel's own code lies, which no task may change."""
-    return [Path(sys.prefix).resolve(), Path(narrows.__file__).resolve().parent]
+    prefixes = (Path(each).resolve() for each in (sys.prefix, sys.base_prefix))
+    return [*prefixes, Path(narrows.__file__).resolve().parent]
 
 
 def _own_code() -> Iterator[Path]:

@@ -30,8 +30,10 @@ def _run(
     environment |= {"GIT_NO_REPLACE_OBJECTS": "1", "GIT_LITERAL_PATHSPECS": "1"}
     if index:
         environment["GIT_INDEX_FILE"] = str(index)
+    # I0: from `folder`, an entry such as ./bin would lead to a file that a task can write.
+    search = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
     done = subprocess.run(
-        [shutil.which("git") or "git", *arguments],
+        [shutil.which("git", path=search) or "git", *arguments],
         cwd=folder,
         env=environment,
         capture_output=True,
