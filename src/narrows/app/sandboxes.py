@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from narrows.app.kernel import Kernel
 from narrows.contract.bundle import Bundle, Sandbox
-from narrows.contract.lease import STOP, require_unrevoked
+from narrows.contract.lease import STILL_RUNS, STOP, Lease, require_unrevoked
 from narrows.contract.manifest import Server
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
@@ -128,7 +128,7 @@ class Sandboxes:
             async with self._turn:
                 if running.task:
                     tenancy = self._kernel.point.tenancy(running.task.tenant)
-                    await tenancy.lease()
+                    await self._require_terms(running, await tenancy.lease())
                     tenancy.admit(running.names)
                 running.processes = await begin()
                 self._running.add(running)
@@ -163,13 +163,13 @@ class Sandboxes:
         try:
             if lease := keeper.lease:
                 require_unrevoked(lease.denied - passing, running.names)
-                if running.task and lease.bundle > running.bundle.version:
-                    await self._require_terms(running, lease.bundle)
+                if running.task:
+                    await self._require_terms(running, lease)
         except Refused as refusal:
             running.ended_by = refusal
-        # A lease that could not be renewed may be hiding a stop.
+        # A lease that could not be renewed, or has run out, may be hiding a stop or a narrowing.
         halted = bool(keeper.lease and passing & keeper.lease.denied)
-        halted |= bool(running.task and keeper.trouble)
+        halted |= bool(running.task and (keeper.trouble or not STILL_RUNS[keeper.health()]))
         # An effect that has been sent completes first, unless it is frozen and so cannot.
         if running.ended_by and (halted or running.frozen or not running.calls):
             await running.processes.kill()
@@ -182,13 +182,16 @@ class Sandboxes:
         else:
             running.processes.thaw()
 
-    async def _require_terms(self, running: Running, version: int) -> None:
+    async def _require_terms(self, running: Running, lease: Lease) -> None:
         """I1: a narrowing reaches live tasks, and a mount cannot be taken from a running one."""
-        old = running.terms(running.bundle)
-        new = running.terms(await self._kernel.bundles.version(running.bundle.tenant, version))
-        if not (old and new and _covers(new, old)):
-            reason = "The sandbox has more than the applied config now gives it."
-            raise Refused("sandbox.narrowed", reason, "Start it again.")
+        bundle = running.bundle
+        if lease.bundle > bundle.version:
+            bundle = await self._kernel.bundles.version(bundle.tenant, lease.bundle)
+            old, new = running.terms(running.bundle), running.terms(bundle)
+            if not (old and new and _covers(new, old)):
+                reason = "The sandbox has more than the applied config now gives it."
+                raise Refused("sandbox.narrowed", reason, "Start it again.")
+        require_unrevoked(lease.denied - {STOP}, bundle.revocable)
 
     def _review_soon(self, tenant: str) -> None:
         if self._running:

@@ -142,3 +142,8 @@ class Bundle(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     telemetry: Telemetry = field(default_factory=Telemetry)
     screening: Screening = field(default_factory=Screening)
     timing: Timing = field(default_factory=Timing)
+
+    @property
+    def revocable(self) -> tuple[str, str]:
+        """I5: revoking either of these stops all that rests on the bundle."""
+        return f"policy:{self.version}", f"key:{self.key}"

@@ -20,7 +20,7 @@ class TrustedBundle(Bundle, frozen=True, dict=True):
 
     def names(self, tool: Tool) -> tuple[str, ...]:
         """I5: revoking any of these stops calls to the tool."""
-        return f"server:{tool.server}", f"policy:{self.version}", f"key:{self.key}"
+        return f"server:{tool.server}", *self.revocable
 
     def request(
         self, task: Task, action: str, arguments: Object, reservation: str, records: dict[str, str]

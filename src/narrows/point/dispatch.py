@@ -52,7 +52,8 @@ class Dispatch(Struct, frozen=True):
 
             # 6. Forward what was judged.
             status = "unknown"
-            reply = await _within_time(flight, _cleared(flight, ruling, record.id), forward)
+            cleared = _cleared(flight, ruling, record.id, partial(self._objection, flight))
+            reply = await _within_time(flight, cleared, forward)
             status = "failed" if reply.failed else "done"
         except Refused as refusal:
             if isinstance(refusal, Unsent):
@@ -127,7 +128,9 @@ class Dispatch(Struct, frozen=True):
         return settled
 
 
-def _cleared(flight: Flight, ruling: Ruling, id: str) -> Cleared:
+def _cleared(
+    flight: Flight, ruling: Ruling, id: str, objection: Callable[[], Refused | None]
+) -> Cleared:
     proposal, tool = flight.proposal, flight.tool
     return Cleared(
         id=id,
@@ -139,6 +142,7 @@ def _cleared(flight: Flight, ruling: Ruling, id: str) -> Cleared:
         expanded=frozenset(proposal.origins),
         artifact=ruling.artifact,
         wants_data=bool(proposal.errand or tool.undo or tool.returns.inspected),
+        objection=objection,
     )
 
 

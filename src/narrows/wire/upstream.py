@@ -26,6 +26,7 @@ class Cleared(Struct, frozen=True, kw_only=True):
     expanded: frozenset[str] = frozenset()  # the arguments that held handles
     artifact: str = ""
     wants_data: bool = False  # the kernel will read `Reply.data`
+    objection: Callable[[], Refused | None]  # what has been revoked since
 
     @property
     def server(self) -> Server:
@@ -35,6 +36,11 @@ class Cleared(Struct, frozen=True, kw_only=True):
     def sealed(self) -> bool:
         """Parts of the result are hidden, so nothing else of the call may reach the client."""
         return bool(self.tool.returns.hidden)
+
+    def require_uncut(self) -> None:
+        """I5: an upstream that has had to wait for its server asks this just before it sends."""
+        if refusal := self.objection():
+            raise Unsent(refusal.code, refusal.reason, refusal.remedy)
 
 
 class Reply(Struct, frozen=True, kw_only=True):

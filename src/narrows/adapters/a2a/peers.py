@@ -57,6 +57,7 @@ class Peers:
             raise Unsent("server.unavailable", reason, f"Check [servers.{name}].") from None
 
     async def _ask(self, cleared: Cleared, params: Object, headers: dict[str, str]) -> Reply:
+        cleared.require_uncut()
         server, way = cleared.server, card.interface(cleared.server.pins["card"])
         request = {
             "jsonrpc": "2.0",

@@ -59,6 +59,8 @@ class Gateway:
 
     def _on_lease(self, tenant: str) -> None:
         self.servers.retire(lambda slot: slot.task.tenant == tenant and self._revoked(slot))
+        if lease := self._point.tenancy(tenant).keeper.lease:
+            self.servers.follow(tenant, lease.bundle, self._point.view)
         for session in self._sessions:
             if session.task.tenant == tenant:
                 session.news.review()
@@ -67,7 +69,7 @@ class Gateway:
         """A stop or a lapsed lease may pass, so servers keep their state through those."""
         try:
             names = f"task:{slot.task.root}", f"ended:{slot.task.root}", f"server:{slot.name}"
-            self._point.tenancy(slot.task.tenant).admit(names)
+            self._point.tenancy(slot.task.tenant).admit((*names, *slot.bundle.revocable))
         except Refused as refusal:
             return refusal.code.startswith(("revoked.", "task."))
         return False

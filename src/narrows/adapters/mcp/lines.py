@@ -43,6 +43,10 @@ class _End:
             self._socket = socket.socket(fileno=os.dup(fd))
             self.fd = self._socket.fileno()
         elif stat.S_ISFIFO(mode):
+            # I0: opening it afresh must not give a sandbox a right that its descriptor lacks.
+            held = fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | getattr(os, "O_PATH", 0))
+            if held not in (access, os.O_RDWR):
+                raise OSError("a pipe is not open in the right direction")
             self.fd = os.open(f"/dev/fd/{fd}", access | os.O_NONBLOCK)
             os.set_blocking(self.fd, False)
         else:

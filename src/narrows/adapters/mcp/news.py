@@ -13,6 +13,7 @@ from narrows.adapters.mcp.servers import Servers
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.point.point import Point
+from narrows.wire.upstream import Cleared, Reply
 
 _LISTS = ("tools", "prompts", "resources")
 _MAX_SUBSCRIPTIONS = 1000
@@ -27,6 +28,7 @@ class _Audience:
     subscription: Id | None = None
     # By the URI as the client wrote it: the server, and the URI as it was sent there.
     resources: dict[str, tuple[str, str]] = field(default_factory=dict)
+    cut: asyncio.Future[Refused] = field(default_factory=asyncio.Future)
 
     def tell(self, method: str, params: Json) -> None:
         if self.subscription is not None:
@@ -43,6 +45,7 @@ class News:
         self._audiences = {self._connection}
         self._catalog: Catalog | None = None
         self._shown: dict[str, object] = {}
+        self._decided: dict[tuple[str, str], int] = {}  # each subscription, by which bundle
         self._reviewing: asyncio.Task[None] | None = None
         self._stale = False
 
@@ -76,7 +79,7 @@ class News:
         return {}
 
     async def listen(self, exchange: Exchange, catalog: Catalog) -> Json:
-        """Runs until it is cancelled. The acknowledgement leaves out what was refused."""
+        """Runs until it is cancelled or cut. The acknowledgement leaves out what was refused."""
         request = exchange.request
         wanted = request.params.get("notifications")
         if not isinstance(wanted, dict):
@@ -98,7 +101,7 @@ class News:
             audience.tell("notifications/subscriptions/acknowledged", {"notifications": honoured})
             self._audiences.add(audience)
             self._compare(catalog)
-            return await asyncio.Future()
+            raise await audience.cut
         finally:
             self._audiences.discard(audience)
             for uri in list(audience.resources):
@@ -124,11 +127,37 @@ class News:
         try:
             while self._stale:
                 self._stale = False
+                self._cut_if_over()
                 with contextlib.suppress(Refused):  # the client's next request will be told why
                     view, catalog = await self._point.view(self._task), self._catalog
                     self._compare(catalog if catalog and catalog.view is view else Catalog(view))
+                    await self._decide_again(view.bundle.version)
         finally:
             self._reviewing = None
+
+    def _cut_if_over(self) -> None:
+        try:
+            self._point.tenancy(self._task.tenant).admit(self._task.names)
+        except Refused as refusal:
+            for audience in self._audiences:
+                if refusal.code.startswith(("revoked.", "task.")) and not audience.cut.done():
+                    audience.cut.set_result(refusal)
+
+    async def _decide_again(self, version: int) -> None:
+        """I5: a subscription lasts only if the bundle in force allows it, and that with no wait."""
+        for watched in [each for each, by in self._decided.items() if by < version]:
+            server, sent = watched
+            if not self._admitted(server):  # it hears nothing meanwhile
+                continue
+            try:
+                action = f"{server}.resources/subscribe"
+                await self._point.call(self._task, action, {"uri": sent}, _in_place, wait=False)
+            except Refused:
+                for audience in list(self._audiences):
+                    for uri in [u for u, each in audience.resources.items() if each == watched]:
+                        self._unwatch(audience, uri)
+            if watched in self._decided:
+                self._decided[watched] = version
 
     def _compare(self, catalog: Catalog) -> None:
         if self._catalog and self._catalog.view.bundle.version > catalog.view.bundle.version:
@@ -168,12 +197,14 @@ class News:
         if not isinstance(uri, str) or len(audience.resources) >= _MAX_SUBSCRIPTIONS:
             raise malformed(f"`uri` must be a string, and one of at most {_MAX_SUBSCRIPTIONS}.")
         audience.resources[uri] = await self.calls.subscribe(exchange, catalog, uri)
+        self._decided[audience.resources[uri]] = catalog.view.bundle.version
         self._compare(catalog)
 
     def _unwatch(self, audience: _Audience, uri: str) -> None:
         watched = audience.resources.pop(uri, None)
         if watched and not any(watched in each.resources.values() for each in self._audiences):
             server, sent = watched
+            self._decided.pop(watched, None)
             if slot := self._servers.running(self._task, server):
                 slot.unwatch(sent, self._updated)
 
@@ -195,3 +226,8 @@ class News:
         except Refused:
             return False
         return True
+
+
+async def _in_place(cleared: Cleared) -> Reply:
+    """The server already has the subscription."""
+    return Reply()

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -20,6 +20,7 @@ from narrows.adapters.mcp.slot import Slot, Watcher
 from narrows.contract.bundle import Bundle
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
+from narrows.point.tenancy import View
 from narrows.wire.upstream import Cleared, Reply, Unsent
 
 ERROR = "narrows/error"  # the one key of a reply's body, when the server answered with an error
@@ -115,6 +116,23 @@ class Servers:
             slot.bundle = bundle
         return slot
 
+    def follow(self, tenant: str, version: int, view: Callable[[Task], Awaitable[View]]) -> None:
+        """I5: no server waits for its next call to learn that `apply` has changed or removed it."""
+
+        async def catch_up(key: tuple[Tree, str], slot: Slot) -> None:
+            with suppress(Refused):  # the next lease tries again
+                bundle = (await view(slot.task)).bundle
+                if self._slots.get(key) is not slot:
+                    return
+                if slot.name in bundle.servers:
+                    self.slot(slot.task, bundle, slot.name)
+                else:
+                    self._retire(key)
+
+        for key, slot in self._slots.items():
+            if slot.task.tenant == tenant and slot.bundle.version < version:
+                self._spawn(catch_up(key, slot))
+
     def running(self, task: Task, name: str) -> Slot | None:
         return self._slots.get((tree_of(task), name))
 
@@ -158,6 +176,7 @@ class Servers:
                 headers = await self._reach.headers(cleared.bundle, slot.name, cleared.task)
             except Refused as refusal:
                 raise Unsent(refusal.code, refusal.reason, refusal.remedy) from None
+        cleared.require_uncut()
         proof = {"_meta": {"narrows/artifact": cleared.artifact}} if cleared.artifact else {}
         match name:
             case "resources/list":
