@@ -1,13 +1,19 @@
 """The broker's side of the gateways."""
 
+from typing import cast
+
 from narrows.app import delegation, resource_api
 from narrows.app.approvals import approvals
 from narrows.app.kernel import Kernel
 from narrows.app.rehearsal import rehearse
 from narrows.app.upstreams.mcp import logins
 from narrows.contract.canonical import Json, Object
+from narrows.contract.lease import require_health
 from narrows.contract.refusal import Refused
+from narrows.contract.request import Risk
 from narrows.contract.task import Task
+from narrows.contract.trusted import TrustedBundle
+from narrows.point import evidence
 
 
 class Steward:
@@ -77,6 +83,11 @@ class Steward:
         record = await rehearse(
             broker, self._kernel.point.screens, bundle, subject, authority, action, arguments
         )
+        try:
+            if record.outcome == "allow":
+                await self._require_fresh(bundle, cast(Risk, record.risk))
+        except Refused as refusal:
+            record = evidence.refused(subject, action, refusal)
         # I3: whoever asked may now hand the task what the tool returns.
         allowed = tool and record.outcome == "allow"
         if tool and allowed and await broker.labels.spread(subject, tool.returns.classes):
@@ -84,6 +95,14 @@ class Steward:
         said = {"outcome": record.outcome, "code": record.code}
         await broker.event(tenant, "evaluation", task, action=record.action, **said)
         return said | {"reason": record.reason}
+
+    async def _require_fresh(self, bundle: TrustedBundle, risk: Risk) -> None:
+        """I5: another gateway acts on the answer, so it takes the lease that a call takes."""
+        tenancy = self._kernel.point.tenancy(bundle.tenant)
+        await tenancy.lease()
+        require_health(tenancy.keeper.health(), risk)
+        if risk == "R2":
+            await self._broker.bundles.confirm(bundle)
 
     async def token(self, tenant: str, server: str, principal: str) -> str:
         bundle = await self._broker.bundles.current(tenant)

@@ -9,6 +9,7 @@ from starlette.routing import Route
 from narrows.app import resource_api
 from narrows.client import Denied, Failed, Pending
 from narrows.contract.bundle import OPERATOR
+from narrows.wire.roles import Unreachable
 from narrows.wire.upstream import Reply
 from tests.adapters.mcp.rig import until
 from tests.gateway import hosted, served
@@ -180,3 +181,20 @@ async def test_authzen_tells_a_caller_only_of_its_own_task_or_resource(site):
     async with site.http.get(f"{site.url}/.well-known/authzen-configuration") as response:
         found = json.loads(await response.read())
     assert found["access_evaluation_endpoint"] == f"{site.url}/access/v1/evaluation"
+
+
+async def test_authzen_allows_no_more_than_a_call_while_control_is_away(site):
+    async def unreachable(tenant):
+        raise Unreachable("kernel.control_unreachable", "Control cannot be reached.")
+
+    async def ask(action, **arguments):
+        return (await evaluate(site, task.credential, task, action, **arguments))[1:]
+
+    task = await site.task()
+    site.world.kernel.control.current = unreachable
+    assert await ask("mail.send", to="x@a.example") == (False, "kernel.control_unreachable")
+    site.world.advance(61)
+    assert await ask("mail.read", id="1") == (False, "kernel.lease_in_grace")
+    assert await ask("other.ping") == (True, "")
+    site.world.advance(30)
+    assert await ask("other.ping") == (False, "kernel.lease_expired")
