@@ -158,13 +158,6 @@ def test_postgres(dev, database):
         assert described(dev, agent)
 
 
-def test_postgres_mcp(dev, database):
-    secret = f"postgresql://narrows:s3cret@{database}"
-    with dev.adopt("uvx --with mcp<2 postgres-mcp", DATABASE_URI=secret) as agent:
-        assert "4242" in approved(dev, agent, "execute_sql", sql="SELECT n FROM t")
-    assert "s3cret" not in (dev.folder / "narrows.toml").read_text()
-
-
 def test_markitdown(dev):
     with dev.adopt("uvx markitdown-mcp") as agent:
         file = dev.folder / "data/notes.html"

@@ -204,6 +204,10 @@ def test_a_mistake_names_its_file_its_key_and_its_fix(folder, text, key, fix):
     assert fix in told.remedy
 
 
+def test_a_grant_cannot_name_a_tier_that_run_does_not_have(folder):
+    assert "sandbox.tier" in str(refusal(folder, '[grants.g]\nsandbox = { tier = "gvisor" }'))
+
+
 def test_a_policy_file_that_was_emptied_is_not_taken_for_one_with_no_forbid(folder):
     (folder / "p.cedar").write_text("\n")
     assert "p.cedar, which is empty" in str(refusal(folder, '[policies]\ntenant = "*.cedar"'))

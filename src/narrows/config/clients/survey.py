@@ -50,7 +50,7 @@ class Survey:
     def drop(self, candidate: Candidate, why: Refused) -> None:
         del self.candidates[candidate.adoption.name]
         first, *rest = why.reason.splitlines()  # a server's last words may be a long trace
-        told = "\n".join([first, *rest[:-3][:2], *rest[-3:], why.remedy]).strip()
+        told = "\n".join([first, *rest[:-3][:6], *rest[-3:], why.remedy]).strip()
         self.left += [f"{name} in {listing.file}: {told}" for listing, name in candidate.places]
 
     def _read(self, listing: files.Listing) -> None:

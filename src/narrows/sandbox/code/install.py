@@ -86,7 +86,7 @@ def venv(
     try:
         return _once(store, env, steps)
     except Refused as refusal:
-        if python or not (needed := re.search(r"Python(>=3\.\d+)", refusal.reason)):
+        if python or not (needed := re.search(r"Python ?(>=3(?:\.\d+)+)", refusal.reason)):
             raise
         return venv(options, packages, needed[1], store, env)
 
