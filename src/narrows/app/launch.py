@@ -3,9 +3,10 @@
 import asyncio
 import os
 import signal
-from collections.abc import AsyncIterator, Mapping
-from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
+from typing import TypeVar
 
 from narrows.adapters.mcp.revisions import is_method
 from narrows.app.kernel import Kernel
@@ -17,6 +18,8 @@ from narrows.sandbox import code
 from narrows.sandbox.process import Streams
 from narrows.sandbox.spec import Spec
 from narrows.wire.upstream import Cleared
+
+T = TypeVar("T")
 
 _COMPLAINT_BYTES = 2000
 _FAREWELL_SECONDS = 1.0  # between the end of its input and its own
@@ -83,15 +86,15 @@ class LocalServer:
         os.set_blocking(self._stderr, False)
         asyncio.get_running_loop().add_reader(self._stderr, self._listen)
 
-    @asynccontextmanager
-    async def serving(self, cleared: Cleared) -> AsyncIterator[None]:
+    async def serve(self, cleared: Cleared, send: Callable[[], Awaitable[T]]) -> T:
         running = self._running
         with running.call(), running.exits.opened(cleared) if running.exits else nullcontext():
             if running.workspace:
                 await running.workspace.settle()
-            yield
+            result = await send()
             if running.workspace:
                 await running.workspace.settle()
+            return result
 
     def complaint(self) -> str:
         return self._said.decode(errors="replace").strip()

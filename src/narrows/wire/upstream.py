@@ -1,8 +1,7 @@
 """What passes between a point and whatever carries a call out."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -12,6 +11,8 @@ from narrows.contract.kinds import Value
 from narrows.contract.manifest import Server, Tool
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
+
+T = TypeVar("T")
 
 
 class Cleared(Struct, frozen=True, kw_only=True):
@@ -71,8 +72,8 @@ class Process(Protocol):
     stdin: int
     stdout: int
 
-    def serving(self, cleared: Cleared) -> AbstractAsyncContextManager[None]:
-        """Entered around each call: opens the call's own origins, and syncs what it wrote."""
+    async def serve(self, cleared: Cleared, send: Callable[[], Awaitable[T]]) -> T:
+        """Each call goes through it: it opens the call's own origins, and syncs what it wrote."""
 
     def complaint(self) -> str:
         """The end of what it wrote to standard error."""

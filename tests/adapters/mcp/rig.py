@@ -1,7 +1,6 @@
 """The real kernel and gateway, between a raw JSON-RPC client and real server processes."""
 
 import asyncio
-import contextlib
 import itertools
 import json
 import os
@@ -60,8 +59,8 @@ class Plain:
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe)
         self.stdin, self.stdout = self._process.stdin.fileno(), self._process.stdout.fileno()
 
-    def serving(self, cleared):
-        return contextlib.nullcontext()
+    async def serve(self, cleared, send):
+        return await send()
 
     def complaint(self):
         return ""

@@ -79,11 +79,8 @@ class Servers:
         try:
             instance = await slot.ready()
             _require_pinned(slot, cleared)
-            if instance.process is None:
-                result = await self._send(slot, instance, cleared, asker, watcher)
-            else:
-                async with instance.process.serving(cleared):
-                    result = await self._send(slot, instance, cleared, asker, watcher)
+            send = partial(self._send, slot, instance, cleared, asker, watcher)
+            result = await (instance.process.serve(cleared, send) if instance.process else send())
         except RpcError as error:
             return _failed(cleared, {ERROR: error.body}, str(error))
         except NotSent as why:
