@@ -92,8 +92,10 @@ class Bench(ExitStack):
 
     def listening(self, *command: object, **env: str) -> tuple[str, Popen]:
         """Starts a server on a free port of loopback, which "{port}" stands for."""
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        reserved = self.enter_context(socket.socket())  # or another program could be given it
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
         process = self.start(*(str(word).replace("{port}", str(port)) for word in command), **env)
         while process.poll() is None:
             with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
