@@ -29,6 +29,16 @@ async def test_no_flipped_bit_in_the_store_allows_a_call(tmp_path):
     assert (await damage(tmp_path, 10))["noticed"]
 
 
+def test_a_stop_holds_that_came_while_no_kernel_could_start(bank):
+    bank.open()
+    bank.narrows("shutdown")
+    whole = (store := bank.home / "narrows.db").read_bytes()
+    store.write_bytes(b"damaged" * 1000)
+    bank.narrows("stop")
+    store.write_bytes(whole)
+    assert bank.connect().call("echo") == "stopped"
+
+
 def test_a_damaged_floor_is_named(bank):
     bank.open()
     bank.narrows("shutdown")

@@ -30,6 +30,7 @@ from narrows.wire import roles
 from narrows.wire.bundles import Bundles
 from narrows.wire.clock import Clock
 from narrows.wire.files import write_durably
+from narrows.wire.home import STOPPED
 from narrows.wire.steward import Steward
 from narrows.wire.upstream import Upstream
 
@@ -86,7 +87,7 @@ class Kernel:
         self.closing = AsyncExitStack()  # parts add to it what has to be closed
         self.busy: list[Callable[[], Awaitable[bool]]] = []  # reasons not to exit when idle
         self._parts: dict[object, Any] = {}
-        self._stop_mark, self._steward = home / "stopped", steward
+        self._stop_mark, self._steward = home / STOPPED, steward
 
     @property
     def steward(self) -> Steward:

@@ -1,8 +1,10 @@
+import os
 from argparse import ArgumentParser, Namespace
 
 from narrows.cli.output import add_json, confirm, report
 from narrows.contract.refusal import Refused
-from narrows.wire.link import ask
+from narrows.wire.home import STOPPED, home
+from narrows.wire.link import ask, connect
 
 
 def add_revoke(parser: ArgumentParser) -> None:
@@ -43,7 +45,13 @@ def _revoke(options: Namespace) -> None:
 
 
 def _stop(options: Namespace) -> None:
-    ask(options.config, "kernel.stop")
+    try:
+        ask(options.config, "kernel.stop")
+    except Refused as refusal:
+        if refusal.code not in ("store.unavailable", "kernel.start") or connect():
+            raise
+        # No kernel can start now. The one that next does finds the mark, which needs no block.
+        open(os.path.join(home(), STOPPED), "a").close()
     sentence = "Stopped: every call in every project is refused until `narrows resume`."
     report(options, {"stopped": True}, sentence)
 

@@ -10,6 +10,7 @@ from narrows.contract.refusal import Refused
 LOCK = "kernel.lock"  # held for as long as the kernel lives
 LOG = "kernel.log"
 SOCKET = "kernel.sock"
+STOPPED = "stopped"  # an empty file
 SANDBOX_SOCKET = f"/run/narrows/{SOCKET}"  # inside `narrows run`, bound to its task
 
 
