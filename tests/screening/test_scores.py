@@ -128,3 +128,9 @@ def test_a_missing_library_names_its_extra(monkeypatch, score, library, extra):
     monkeypatch.delitem(sys.modules, f"narrows.screening.{worker.SCREENERS[score][0]}", False)
     answer = worker.answer(screener.Question(Screening(), [score], "hello"))
     assert not answer.scores and answer.refused[2] == f"Install narrows[{extra}]."
+
+
+async def test_a_screener_imports_only_from_where_the_kernel_does(world, monkeypatch):
+    (world.folder / "msgspec.py").write_text("raise SystemExit")
+    monkeypatch.setenv("PYTHONPATH", str(world.folder))
+    assert await world.call(await start(world, NO_SECRETS), "notes.ping", text="hello") == "ok"

@@ -8,6 +8,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Collection
+from pathlib import Path
 from subprocess import PIPE
 
 import msgspec
@@ -67,16 +68,16 @@ class Screener:
 
     async def _ask(self, question: bytes) -> Answer:
         if self._process is None or self._process.returncode is not None:
+            # I0: the kernel's own path, from which all that a task can write has been taken.
+            search = [*filter(os.path.isabs, sys.path), str(Path(__file__).parents[2])]
             self._process = await asyncio.create_subprocess_exec(
                 sys.executable,
-                "-P",
+                "-PS",
                 "-m",
                 "narrows.screening.worker",
                 stdin=PIPE,
                 stdout=PIPE,
-                env={
-                    name: os.environ[name] for name in ("HOME", "PYTHONPATH") if name in os.environ
-                },
+                env={"HOME": os.path.expanduser("~"), "PYTHONPATH": os.pathsep.join(search)},
             )
         assert self._process.stdin and self._process.stdout
         self._process.stdin.write(question + b"\n")
