@@ -96,7 +96,8 @@ class Watch:
     async def _require_cleared(self, flight: Flight, began_with: frozenset[str]) -> None:
         """It may rest on approvals, which cover what it needed when it began and no more."""
         proposal, now = flight.proposal, self._clock.now()
-        view = await self.tenancy(proposal.task.tenant).view(proposal.task)
+        view = await (tenancy := self.tenancy(proposal.task.tenant)).view(proposal.task)
+        tenancy.admit(view.bundle.revocable)  # I5: it now rests on this bundle
         decision = view.rule(proposal, await self._broker.at_stake(proposal), now).decision
         if isinstance(decision, Allow):
             return

@@ -1,6 +1,7 @@
 """One bounded exchange with an HTTP service that the bundle names, sent at most once."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
@@ -58,8 +59,12 @@ class Services:
         artifact: str = "",
         limit: int = 2**20,
         seconds: float | None = 10,
+        last_check: Callable[[], None] | None = None,
     ) -> Answer:
-        """`url` is already encoded. Raises `Unsent` only if the service saw nothing."""
+        """`url` is already encoded. Raises `Unsent` only if the service saw nothing.
+
+        `last_check` runs once it is connected, and before a byte of the request is sent.
+        """
         import aiohttp  # slow to import
         from yarl import URL
 
@@ -75,7 +80,13 @@ class Services:
         timeout = aiohttp.ClientTimeout(total=seconds, connect=CONNECT_SECONDS)
         try:
             async with self._session(bundle, service.url).request(
-                method, target, data=body, headers=headers, timeout=timeout, allow_redirects=False
+                method,
+                target,
+                data=body,
+                headers=headers,
+                timeout=timeout,
+                allow_redirects=False,
+                trace_request_ctx=last_check,
             ) as reply:
                 async for chunk in reply.content.iter_any():
                     received += chunk
@@ -107,9 +118,18 @@ class Services:
         return headers
 
     def _session(self, bundle: Bundle, url: str) -> "aiohttp.ClientSession":
+        import aiohttp
+
         from narrows.wire.dialer import Dialer
 
         private = bundle.network.private
         if (key := (url, *private)) not in self._sessions:
-            self._sessions[key] = Dialer(url, private=private).session()
+            (trace := aiohttp.TraceConfig()).on_request_headers_sent.append(_before_sending)
+            self._sessions[key] = Dialer(url, private=private).session(trace_configs=[trace])
         return self._sessions[key]
+
+
+async def _before_sending(session: object, context: SimpleNamespace, sent: object) -> None:
+    """Despite the signal's name, aiohttp awaits this first and writes the headers after it."""
+    if context.trace_request_ctx:
+        context.trace_request_ctx()

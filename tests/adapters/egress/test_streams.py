@@ -88,7 +88,13 @@ async def test_tls_in_a_tunnel_cannot_ask_for_another_name(rig, echo):
     assert "network.host" in [record.code for record in await rig.logged()]
 
 
+async def revoke_a_later_policy(rig):
+    version = await rig.world.kernel.publish(await rig.world.kernel.bundles.current(TENANT))
+    await rig.world.broker.revoke(TENANT, "policy", str(version))
+
+
 CUTS = {
+    "a later policy is revoked": revoke_a_later_policy,
     "stop": lambda rig: rig.world.kernel.stop(),
     "revocation": lambda rig: rig.world.broker.revoke(TENANT, "task", rig.task.id),
     "narrower rules": lambda rig: rig.publish("GET other.test", **mail()),

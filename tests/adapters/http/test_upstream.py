@@ -6,6 +6,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from narrows.contract.canonical import MAX_BYTES
+from narrows.wire.dialer import Dialer
 from tests.resource.rig import closed_port, code, refusal, rig  # noqa: F401
 from tests.world import TENANT
 
@@ -115,3 +116,17 @@ async def test_what_was_never_sent_can_be_sent_again(rig):
 async def test_apply_refuses_a_route_that_cannot_work(rig, old, new, said):
     config = CONFIG.replace("URL", "https://api.example.com").replace(old, new)
     assert said in str(await refusal(rig.apply(config)))
+
+
+async def test_an_effect_that_is_still_being_dialled_is_not_sent_after_a_stop(
+    rig, seen, monkeypatch
+):
+    resolve = Dialer.resolve
+
+    async def slowly(*given):
+        await rig.kernel.stop()
+        return await resolve(*given)
+
+    monkeypatch.setattr(Dialer, "resolve", slowly)
+    assert await code(rig.call("api.put", id="1")) == "stopped"
+    assert seen == []

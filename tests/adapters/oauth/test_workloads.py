@@ -172,3 +172,10 @@ async def test_an_svid_ends_with_its_audience_its_time_its_key_and_its_agent(rig
     await rig.world.broker.revoke(TENANT, "agent", "bot")
     assert code_of(await rig.exchange(svid)) == "revoked.agent"
     assert code_of(await rig.attest(join_token=token)) == "revoked.agent"
+
+
+async def test_a_revoked_bundle_vouches_for_no_workload(rig):
+    token = await rig.invite()
+    bundle = await rig.world.kernel.bundles.current(TENANT)
+    await rig.world.broker.revoke(TENANT, "key", bundle.key)
+    assert code_of(await rig.attest(join_token=token)) == "revoked.key"

@@ -57,7 +57,6 @@ class Peers:
             raise Unsent("server.unavailable", reason, f"Check [servers.{name}].") from None
 
     async def _ask(self, cleared: Cleared, params: Object, headers: dict[str, str]) -> Reply:
-        cleared.require_uncut()
         server, way = cleared.server, card.interface(cleared.server.pins["card"])
         request = {
             "jsonrpc": "2.0",
@@ -75,6 +74,7 @@ class Peers:
             artifact=cleared.artifact,
             limit=MAX_BYTES,
             seconds=None,  # the point keeps the time
+            last_check=cleared.require_uncut,
         )
         try:
             said = parse(answer.body)

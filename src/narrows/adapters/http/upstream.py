@@ -28,6 +28,7 @@ class HttpServers:
             artifact=cleared.artifact,
             limit=MAX_BYTES,
             seconds=None,  # the point keeps the time
+            last_check=cleared.require_uncut,
         )
         if answer.status < 300:
             return Reply(data=_data(answer.body))

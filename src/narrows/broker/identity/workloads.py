@@ -162,7 +162,9 @@ class Workloads:
             raise Refused("workload.unknown", reason, "See `narrows agent list`.")
         kind, _, name = workload.partition("/")
         names = [f"{each}:{name}" for each in (("agent", "server") if kind == "peer" else (kind,))]
-        await self._broker.revocations.require_none(bundle.tenant, [*names, *more])
+        await self._broker.revocations.require_none(
+            bundle.tenant, [*names, *more, *bundle.revocable]
+        )
 
 
 def _unattested() -> Refused:
