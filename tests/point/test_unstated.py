@@ -181,3 +181,10 @@ def test_a_server_that_hides_fields_offers_only_the_methods_that_are_described(t
     assert methods(HIDING) == set()
     described = HIDING.replace("\ndrop =", '\n"prompts/get" = {}\ndrop =')
     assert methods(described) == {"prompts/get"}
+
+
+async def test_two_amounts_in_one_line_do_not_stand_in_for_another_lines(world):
+    task = await start(world, '"shop.order" = { "lines.price".max = "9 USD", tip.max = "9 USD" }')
+    await world.call(task, "shop.order", lines=[{"price": "1 USD"}, {"price": "2 USD"}])
+    lines = [{"price": ["1 USD", "2 USD"]}, {}]
+    assert (await world.refused(task, "shop.order", lines=lines)).code == "needs.approve"

@@ -11,7 +11,7 @@ from narrows.app.kernel import Kernel
 from narrows.broker import ledger
 from narrows.broker.broker import Broker
 from narrows.broker.tasks import named
-from narrows.config.compile import _budget as budget
+from narrows.config.compile import read_budget
 from narrows.config.keys import Key, typed
 from narrows.config.rules import delegated
 from narrows.config.schema import BudgetTable, Count
@@ -104,6 +104,9 @@ def _allowed(bundle: Bundle, parent: Grant, wish: Wish, offer: _Offer) -> Rules:
     if wish.allow is None and not offer.whole:
         raise (_KEY / "allow").wrong("is missing", "List the actions that the child may use.")
     allow = delegated(bundle, held if wish.allow is None else wish.allow, among=held)
+    if foreign := _records(allow) - _consulted(bundle, parent):
+        name = min(foreign).partition(":")[2]  # I1: each call would answer a guess about them
+        raise Refused("delegation.widens", f"The task's own grant does not consult {name}.")
     if MODEL in held:  # as in a grant, it need not be named
         allow.setdefault(MODEL, ({},))
     work = sum(
@@ -113,6 +116,21 @@ def _allowed(bundle: Bundle, parent: Grant, wish: Wish, offer: _Offer) -> Rules:
     if work > _MAX_WORK:
         raise Refused("request.too_large", "The delegation has too many rules.", "Write fewer.")
     return allow
+
+
+def _records(allow: Rules) -> set[str]:
+    limits = (limit for rules in allow.values() for rule in rules for limit in rule.values())
+    sources = {source for limit in limits for option in limit for source in option.sources}
+    return {source for source in sources if source.startswith("records:")}
+
+
+def _consulted(bundle: Bundle, grant: Grant) -> set[str]:
+    """The records that a task's own calls are checked against."""
+    found: set[str] = set()
+    for action in grant.permits:
+        found |= {source for _, source in grant.sources(action)}
+        found |= {f"records:{each.records}" for each in bundle.tools[action].arguments.values()}
+    return found
 
 
 def _size(rules: Iterable[Limits]) -> int:
@@ -133,7 +151,7 @@ def _share(bundle: Bundle, whole: Budget, used: Counter[str], wish: Wish, allow:
     left = {meter: max(0, most - used[meter]) for meter, most in whole.meters().items()}
     half = {meter: ceil(n / 2) * usable[meter.partition(":")[0]] for meter, n in left.items()}
     stated = {n: v for n in BudgetTable.__struct_fields__ if (v := getattr(wish, n)) is not None}
-    wished = budget(BudgetTable(**stated), _KEY)
+    wished = read_budget(BudgetTable(**stated), _KEY)
     parts = ["seconds" if name == "minutes" else name for name in stated]
     share = structs.replace(whole.with_meters(half), **{n: getattr(wished, n) for n in parts})
     for meter, amount in share.meters().items():

@@ -1,6 +1,5 @@
 """The broker's part before a call: it gathers the facts, asks `decide`, and reserves."""
 
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
@@ -8,7 +7,7 @@ from msgspec import structs
 
 from narrows.broker import ledger, words
 from narrows.broker.artifacts import Artifacts
-from narrows.broker.intents import Entry, Intents, Pending
+from narrows.broker.intents import Entry, Intents, Pending, raced, rejected
 from narrows.broker.labels import Labels
 from narrows.broker.records import Sources, Vouched, vouch
 from narrows.broker.revocations import Revocations
@@ -20,11 +19,10 @@ from narrows.contract.constraint import ANYTHING, Constraint, Option
 from narrows.contract.decide import CREATED, Allow, Decision, Deny, Escalate, Facts, decide
 from narrows.contract.flow import stores
 from narrows.contract.grant import Grant, Permit
-from narrows.contract.manifest import UNDECLARED, Tool
+from narrows.contract.manifest import Tool
 from narrows.contract.needs import unmet
 from narrows.contract.pattern import Pattern
 from narrows.contract.prepare import Prepared
-from narrows.contract.refusal import Refused
 from narrows.contract.request import Request
 from narrows.contract.task import Authority
 from narrows.contract.trusted import TrustedBundle
@@ -130,8 +128,8 @@ class Authorizer:
                 decision=Allow("R2"), hash=request.hash, intent=earlier.intent, joined=True
             )
         if earlier and earlier.state == "rejected":
-            raise Refused("approval.rejected", "An approver rejected this call.")
-        if earlier and earlier.repeat:
+            raise rejected()
+        if await self.intents.doubted(proposal.task, key) or (earlier and earlier.repeat):
             facts = structs.replace(facts, repeat=True)
             decision = decide(request, bundle, facts, now)
 
@@ -205,10 +203,8 @@ class Authorizer:
                 bundle, task, request, allow, approvers, said.signed
             )
 
-        reserved = defaultdict(int, proposal.reserve)
-        for target in facts.call.targets:
-            if target.unit and tool.arguments.get(target.argument, UNDECLARED).spends:
-                reserved[f"spend:{target.unit}"] += int(target.amount or 0)
+        reserved = ledger.spending(tool, facts.call)
+        reserved.update(proposal.reserve)
         seconds = server.timeout_seconds + bundle.timing.skew
         slotted = self.store.shared and tool.meter == "calls"  # a lone point counts for itself
         if reserved or intent or slotted:
@@ -223,6 +219,8 @@ class Authorizer:
                     await ledger.hold(queries, slots, proposal.reservation, now, seconds)
                 await ledger.take(queries, task.id, facts.authority.grant.budget, reserved)
                 if intent:
+                    if await self.intents.doubted(task, intent.key, queries) and not facts.repeat:
+                        raise raced()
                     await self.intents.run(queries, task.tenant, intent, earlier, seconds)
         if intent and server.streams:  # its approvals are spent, and there is no reply to share
             await self.intents.forget(intent, "running")

@@ -1,6 +1,7 @@
 """I4: each effect and each escalation, from the first time it is asked for to its reply.
 
 A task has at most one intent for an action with the same arguments, so a repeat meets the first.
+Its reply and its approvals are that task's alone, but what holds it back holds for the whole tree.
 Every change of state is one guarded statement, so of two that race, one loses.
 """
 
@@ -10,6 +11,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from narrows.broker.tasks import lock
 from narrows.contract.needs import Need
 from narrows.contract.prepare import Prepared
 from narrows.contract.refusal import Refused
@@ -74,6 +76,26 @@ class Intents:
         await self.forget(entry.intent, entry.state)
         return None
 
+    async def doubted(self, task: Task, key: str, queries: Queries | None = None) -> bool:
+        """Whether another task of its tree may have had this effect, and nobody knows.
+
+        I2: raises if one is having it now, or was told no. Delegating buys no second try.
+        """
+        rows = await (queries or self._store).all(
+            "SELECT intents.state, expires, repeat FROM tasks JOIN intents"
+            " ON intents.task = tasks.id AND key = $3 WHERE root = $1 AND tasks.id != $2",
+            task.root,
+            task.id,
+            key,
+        )
+        current = {state for state, expires, _ in rows if self._clock.now() < expires}
+        if "rejected" in current:
+            raise rejected()
+        if "running" in current:
+            reason = "The same call is under way in another task of this tree."
+            raise Refused("request.under_way", reason, "Check whether it took effect.")
+        return any(repeat or state in ("running", "answered") for state, _, repeat in rows)
+
     async def pending(self, tenant: str, id: str | None = None) -> list[Entry]:
         """Those that wait for someone, or just the one with this id."""
         rows = await self._store.all(
@@ -92,9 +114,12 @@ class Intents:
         request = pending.request
         intent = Intent(request.task, key, request.reservation)
         async with self._store.transaction() as queries:
+            await lock(queries, pending.task)
             waiting = await queries.all(
-                "SELECT id FROM intents WHERE task = $1 AND key != $2 AND pending IS NOT NULL"
-                " AND state = 'pending' AND expires > $3",
+                "SELECT 1 FROM tasks JOIN intents ON intents.task = tasks.id WHERE root = $1"
+                " AND tasks.state = 'live' AND (tasks.id != $2 OR key != $3)"
+                " AND pending IS NOT NULL AND intents.state = 'pending' AND expires > $4",
+                pending.task.root,
                 request.task,
                 key,
                 self._clock.now(),
@@ -262,7 +287,7 @@ class Intents:
                 now,
             )
         if not claimed:
-            raise Refused("request.raced", "The same call is being decided.", "Send it again.")
+            raise raced()
 
     async def _move(
         self, queries: Queries, intent: Intent, state: State, change: str, *values: str | float
@@ -276,6 +301,14 @@ class Intents:
         )
         self.wake(intent.id)
         return moved is not None
+
+
+def rejected() -> Refused:
+    return Refused("approval.rejected", "An approver rejected this call.")
+
+
+def raced() -> Refused:
+    return Refused("request.raced", "The same call is being decided.", "Send it again.")
 
 
 def _entry(row: Row) -> Entry:

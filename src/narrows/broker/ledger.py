@@ -1,12 +1,24 @@
 """I6: what each task has used. A limit comes from its grant, so a new bundle can lower it."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from narrows.contract.canonical import MAX_INTEGER
 from narrows.contract.grant import Budget, busy
 from narrows.contract.kinds import write_money
+from narrows.contract.manifest import UNDECLARED, Tool
+from narrows.contract.prepare import Prepared
 from narrows.contract.refusal import Refused
 from narrows.store.database import Queries
+
+
+def spending(tool: Tool, call: Prepared) -> Counter[str]:
+    """By meter."""
+    amounts: Counter[str] = Counter()
+    for target in call.targets:
+        if target.unit and tool.arguments.get(target.argument, UNDECLARED).spends:
+            amounts[f"spend:{target.unit}"] += int(target.amount or 0)
+    return amounts
 
 
 async def take(queries: Queries, task: str, budget: Budget, amounts: Mapping[str, int]) -> None:

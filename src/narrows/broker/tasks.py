@@ -60,6 +60,14 @@ class Tasks:
             row = await self._store.one(query, share)
         return _entry(row).task
 
+    async def signed_in(self, task: Task, roles: frozenset[str]) -> Task:
+        """Stored too, since a forbid may rest on a role, and a resource names a task by its id."""
+        if roles != task.roles:
+            task = structs.replace(task, roles=roles)
+            stored = msgspec.json.encode(task).decode()
+            await self._store.one("UPDATE tasks SET task = $2 WHERE id = $1", task.id, stored)
+        return task
+
     async def delegate(
         self, bundle: Bundle, parent: Task, asked: Asked, *, agent: str = "", policy: str = ""
     ) -> Task:
@@ -250,7 +258,13 @@ class Tasks:
             parent = await self.get(task.tenant, task.ancestors[-1])
             above = await self.authority(bundle, parent.task)
             covered = await self._covered(task, parent, above.grant.budget)
-            grant = structs.replace(grant, budget=grant.budget.intersect(covered))
+            depth = above.grant.depth - 1  # I2: below zero, the bundle now allows no such child
+            grant = structs.replace(
+                grant,
+                permits=grant.permits if depth >= 0 else {},
+                budget=grant.budget.intersect(covered),
+                depth=max(0, min(grant.depth, depth)),
+            )
             could_hold, slots = above.could_hold, above.slots | slots
         else:
             tools = [bundle.tools[action] for action in grant.permits]

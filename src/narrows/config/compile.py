@@ -64,7 +64,7 @@ def compile_bundle(loaded: Loaded, pinned: Bundle, definitions: Definitions) -> 
         grants={
             name: structs.replace(
                 reader.grant(table, key / "grants" / name),
-                budget=_budget(table.budget, key / "grants" / name / "budget"),
+                budget=read_budget(table.budget, key / "grants" / name / "budget"),
                 tripwire=table.tripwire,
             )
             for name, table in config.grants.items()
@@ -105,7 +105,7 @@ def _judged_defaults(bundle: Bundle) -> dict[str, Tool]:
     }
 
 
-def _budget(table: BudgetTable, key: Key) -> Budget:
+def read_budget(table: BudgetTable, key: Key) -> Budget:
     stated = {name: value for name, value in structs.asdict(table).items() if value is not None}
     if "minutes" in stated:
         stated["seconds"] = ceil(stated.pop("minutes") * 60)

@@ -128,8 +128,11 @@ def _decide(
         policy = bundle.policy(action)
         context, roles = _context(policy, bundle, tool, facts), facts.task.roles
         verdict = policy.judge(request.principal, context, roles)
+        others = [context | names for names in _delegators(bundle, facts.task) if context]
         if scored:
-            also = policy.judge(request.principal, context | _scores(policy, facts), roles)
+            others += [each | _scores(policy, facts) for each in (context, *others)]
+        for other in others:
+            also = policy.judge(request.principal, other, roles)
             verdict = Verdict(verdict.needs | also.needs, verdict.unattended or also.unattended)
         needs |= verdict.needs
         if verdict.unattended and any(need.kind != "attest" for need in needs):
@@ -186,8 +189,8 @@ def _open_amounts(tool: Tool, call: Prepared) -> Iterator[str]:
     """Left out, an amount is the server's to choose: a refund with none is a refund of all."""
     for name, declared in tool.arguments.items():
         if declared.kind == "money" and declared.spends and not tool.readonly:
-            holders = select(call.arguments, name.rpartition(".")[0])
-            if len(call.values(name)) < len(list(holders)):
+            path, _, key = name.rpartition(".")
+            if not all(list(select(holder, key)) for holder in select(call.arguments, path)):
                 yield name
 
 
@@ -259,6 +262,16 @@ def _context(policy: Policy, bundle: TrustedBundle, tool: Tool, facts: Facts) ->
         },
     }
     return {name: value for name, value in context.items() if policy.may_read(name)}
+
+
+def _delegators(bundle: TrustedBundle, task: Task) -> list[Object]:
+    """I2: each agent up the chain, with its grant. It gets nothing done that it may not do."""
+    if len(task.grants) == 1 or not task.delegators:
+        return []
+    first, *peers = task.delegators
+    held = {(first, task.grants[0])}
+    held |= {(peer, bundle.servers[peer].grant) for peer in peers if peer in bundle.servers}
+    return [{"agent": agent, "grant": grant} for agent, grant in sorted(held) if grant]
 
 
 def _scores(policy: Policy, facts: Facts) -> Object:

@@ -184,7 +184,7 @@ async def test_two_agents_that_delegate_to_each_other_for_ever_stop(site, calls,
         async def work(credential):
             try:
                 client = await site.connect(await site.client.adopt(credential), peer)
-                return get_stream_response_text(await say(client, "your turn"))
+                return get_stream_response_text(await say(client, f"turn {len(site.ann.heard)}"))
             except A2AError as error:
                 return str(error)
 
