@@ -1,14 +1,17 @@
 """Against `narrows serve`, as a registered agent."""
 
+import os
 from types import SimpleNamespace
 
 import pytest
 from joserfc.jwk import ECKey
 
+from narrows.adapters.oauth.local import workload_socket
+from narrows.app.identity import identities
 from narrows.app.operations import client as local
 from narrows.client import Client, Denied, Pending
 from narrows.verify.fleet import Fleet
-from tests.adapters.oauth.rig import CONFIG, openid_provider, served, trusting
+from tests.adapters.oauth.rig import CONFIG, Key, openid_provider, served, trusting
 from tests.world import TENANT
 
 provider = pytest.fixture(scope="module")(openid_provider)
@@ -47,6 +50,24 @@ async def test_with_a_key_no_credential_of_the_tree_is_of_use_without_it(world, 
             for each in task, await task.delegate(["notes.ping"]):
                 assert await each.call("notes.ping") == "ok"
                 assert await rig.call(each.credential) == "dpop.required"
+
+
+async def test_an_agent_attests_by_a_token_file_or_by_the_workload_socket(world, tmp_path):
+    key, file, socket = Key(), tmp_path / "token", str(tmp_path / "w")
+    config = (
+        f'{CONFIG}attestors = [{{ issuer = "https://ci.example", subject = "job" }},'
+        f' {{ uid = {os.getuid()} }}]\n[identity.issuers."https://ci.example"]\nkeys = [{key.toml}]'
+    )
+    async with (
+        served(world, config) as rig,
+        workload_socket(world.kernel.part(identities), rig.served.gate, socket),
+    ):
+        claims = {"iss": "https://ci.example", "sub": "job", "aud": rig.url, "exp": rig.now() + 600}
+        file.write_text(key.sign(claims) + "\n")
+        for way in {"NARROWS_TOKEN_FILE": str(file)}, {"NARROWS_WORKLOAD_SOCKET": socket}:
+            client = Client({"NARROWS_URL": rig.url, "NARROWS_AGENT": "bot"} | way)
+            async with client as kernel, kernel.task() as task:
+                assert await task.call("notes.ping") == "ok"
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 """A dry run: the same preparation and the same decision, with no charge, record or effect."""
 
+from collections.abc import Awaitable, Callable
+
 from msgspec import structs
 
 from narrows.audit.record import Record
 from narrows.broker.broker import Broker
 from narrows.contract.canonical import Object
-from narrows.contract.decide import not_granted
+from narrows.contract.decide import Allow, not_granted
 from narrows.contract.lease import Health
 from narrows.contract.prepare import prepare
 from narrows.contract.refusal import Refused
@@ -25,6 +27,7 @@ async def rehearse(
     authority: Authority,
     action: str,
     given: Object,
+    on_allow: Callable[[Proposal, Allow], Awaitable[None]] | None = None,  # it may still refuse
 ) -> Record:
     """The record that the call would leave. A task with no id is one that has not started."""
     try:
@@ -49,6 +52,8 @@ async def rehearse(
             scores = await screens.call(bundle, task, action, proposal.call)
             proposal = structs.replace(proposal, scores=scores)
         request, _, decision, _ = await broker.authorizer.consider(bundle, proposal, authority)
+        if on_allow and isinstance(decision, Allow):
+            await on_allow(proposal, decision)
         return evidence.decided(proposal, Ruling(decision=decision, hash=request.hash), tool)
     except Refused as refusal:
         return evidence.refused(task, action, refusal)

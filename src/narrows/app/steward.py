@@ -1,19 +1,20 @@
 """The broker's side of the gateways."""
 
-from typing import cast
+from functools import partial
 
 from narrows.app import delegation, resource_api
 from narrows.app.approvals import approvals
 from narrows.app.kernel import Kernel
 from narrows.app.rehearsal import rehearse
 from narrows.app.upstreams.mcp import logins
+from narrows.broker import ledger
 from narrows.contract.canonical import Json, Object
+from narrows.contract.decide import Allow
 from narrows.contract.lease import require_health
 from narrows.contract.refusal import Refused
-from narrows.contract.request import Risk
 from narrows.contract.task import Task
 from narrows.contract.trusted import TrustedBundle
-from narrows.point import evidence
+from narrows.wire.roles import Proposal
 
 
 class Steward:
@@ -63,8 +64,11 @@ class Steward:
             await self._broker.intents.changed(pending, min(left, 1))
         return True
 
-    async def audience(self, credential: str) -> str:
-        return (await resource_api.resource_of(self._kernel, credential)).audience
+    async def audience(self, tenant: str, credential: str) -> str:
+        resource = await resource_api.resource_of(self._kernel, credential)
+        if resource.tenant != tenant:
+            raise Refused("credential.invalid", "The credential is another tenant's.")
+        return resource.audience
 
     async def evaluate(
         self, tenant: str, task: str, action: str, arguments: Object, audience: str | None
@@ -80,14 +84,10 @@ class Steward:
         except Refused as refusal:
             return {"outcome": "deny", "code": refusal.code, "reason": refusal.reason}
         authority = await broker.tasks.authority(bundle, subject)
+        screens, commit = self._kernel.point.screens, partial(self._commit, bundle)
         record = await rehearse(
-            broker, self._kernel.point.screens, bundle, subject, authority, action, arguments
+            broker, screens, bundle, subject, authority, action, arguments, commit
         )
-        try:
-            if record.outcome == "allow":
-                await self._require_fresh(bundle, cast(Risk, record.risk))
-        except Refused as refusal:
-            record = evidence.refused(subject, action, refusal)
         # I3: whoever asked may now hand the task what the tool returns.
         allowed = tool and record.outcome == "allow"
         if tool and allowed and await broker.labels.spread(subject, tool.returns.classes):
@@ -96,13 +96,15 @@ class Steward:
         await broker.event(tenant, "evaluation", task, action=record.action, **said)
         return said | {"reason": record.reason}
 
-    async def _require_fresh(self, bundle: TrustedBundle, risk: Risk) -> None:
-        """I5: another gateway acts on the answer, so it takes the lease that a call takes."""
+    async def _commit(self, bundle: TrustedBundle, proposal: Proposal, allow: Allow) -> None:
+        """I5, I6: another gateway acts on the answer, so it takes a call's lease and money."""
         tenancy = self._kernel.point.tenancy(bundle.tenant)
         await tenancy.lease()
-        require_health(tenancy.keeper.health(), risk)
-        if risk == "R2":
+        require_health(tenancy.keeper.health(), allow.risk)
+        if allow.risk == "R2":
             await self._broker.bundles.confirm(bundle)
+        for meter, amount in ledger.spending(bundle.tools[proposal.action], proposal.call).items():
+            await self._broker.charge(proposal.task, meter, amount)
 
     async def token(self, tenant: str, server: str, principal: str) -> str:
         bundle = await self._broker.bundles.current(tenant)

@@ -22,8 +22,8 @@ class Steward(Protocol):
     async def decided(self, task: Task, pending: str, seconds: float) -> bool:
         """True as soon as the request waits for nobody, or False after `seconds`."""
 
-    async def audience(self, credential: str) -> str:
-        """Of the resource whose credential this is."""
+    async def audience(self, tenant: str, credential: str) -> str:
+        """Of the tenant's resource whose credential this is."""
 
     async def evaluate(
         self, tenant: str, task: str, action: str, arguments: Object, audience: str | None

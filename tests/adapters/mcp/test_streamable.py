@@ -5,6 +5,7 @@ import httpx2
 import mcp
 import pytest
 from mcp.client.streamable_http import streamable_http_client
+from msgspec.structs import replace
 from starlette.routing import Route
 
 from narrows.adapters.mcp import streamable
@@ -133,6 +134,26 @@ async def test_a_session_is_of_use_only_with_its_own_tasks_credential(site):
     assert (await refreshed.post(caller.tool("echo"), Mcp_Session_Id=stolen)).status == 200
     async with caller.send("DELETE"):
         assert (await caller.post(caller.tool("echo"))).status == 404
+
+
+@pytest.mark.parametrize("revision", [OLD, NEW])
+async def test_a_call_is_judged_by_the_roles_of_its_own_sign_in(site, rig, revision, monkeypatch):
+    """Clients share a task, and a session that is kept in use outlasts any sign-in."""
+    judged, call = [], rig.world.point.call
+
+    def note(task, *given, **options):
+        judged.append(task.roles)
+        return call(task, *given, **options)
+
+    monkeypatch.setattr(rig.world.point, "call", note)
+    task = await rig.world.task()
+    then = await site.caller(revision, replace(task, roles=frozenset({"finance"})))
+    await then.post(then.tool("echo"))
+    now = await site.caller(revision, task)
+    await now.post(now.tool("echo"), Mcp_Session_Id=then.headers.get("Mcp-Session-Id"))
+    await now.post(now.tool("echo"))
+    assert judged[0] == {"finance"}
+    assert set(judged[1:]) == {frozenset()}
 
 
 async def test_a_batch_is_answered_in_one_and_a_notification_with_nothing(site):

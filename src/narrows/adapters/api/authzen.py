@@ -54,8 +54,8 @@ def routes(gate: Gate, steward: Steward) -> list[Route]:
     async def evaluated(request: Request) -> Response:
         try:
             task = audience = None
-            if (credential := gate.presented(request)[0]).startswith(f"{CREDENTIAL}{gate.tenant}_"):
-                audience = await steward.audience(credential)
+            if (credential := gate.presented(request)[0]).startswith(CREDENTIAL):
+                audience = await steward.audience(gate.tenant, credential)
             else:
                 task = await gate.task(request, "api")
         except Refused as refusal:

@@ -152,7 +152,8 @@ class Streamable:
         self._point, self._gateway, self._gate = point, gateway, gate
         # By task, then by session id, so that an id is worth nothing without the task's credential.
         # The id b"" is the task's stateless client, which also keeps its servers running.
-        self._clients: dict[str, dict[bytes, _Client]] = {}
+        # The key is the whole task: sign-ins that share its id may differ in their roles.
+        self._clients: dict[Task, dict[bytes, _Client]] = {}
         point.on_lease.append(self._sweep)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -219,7 +220,7 @@ class Streamable:
             raise _Unacceptable(405, "Send a POST.")
         client = self._find(task, headers)
         if verb == "DELETE":
-            self._clients[task.id].pop(headers[b"mcp-session-id"]).close()
+            self._clients[task].pop(headers[b"mcp-session-id"]).close()
             return await _write(send, 200)
         client.listen(response := _Response())
         try:
@@ -232,14 +233,14 @@ class Streamable:
         return None
 
     def _stateless(self, task: Task) -> _Client:
-        clients = self._clients.setdefault(task.id, {})
+        clients = self._clients.setdefault(task, {})
         if b"" not in clients:
             clients[b""] = _Client(self._gateway, task)
         return clients[b""]
 
     def _open(self, task: Task) -> tuple[bytes, _Client]:
         self._stateless(task)
-        clients, id = self._clients[task.id], secrets.token_hex(16).encode()
+        clients, id = self._clients[task], secrets.token_hex(16).encode()
         if len(clients) > MAX_SESSIONS:
             idle = [key for key, client in clients.items() if key and not client.requests]
             if not idle:
@@ -251,7 +252,7 @@ class Streamable:
     def _find(self, task: Task, headers: Headers) -> _Client:
         if not (id := headers.get(b"mcp-session-id")):
             raise _Unacceptable(400, "Mcp-Session-Id is missing. Send `initialize` first.")
-        if not (client := self._clients.get(task.id, {}).get(id)):
+        if not (client := self._clients.get(task, {}).get(id)):
             raise _Unacceptable(404, "This task has no such session. Send `initialize` again.")
         return client
 

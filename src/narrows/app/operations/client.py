@@ -1,7 +1,5 @@
 """The other end of `narrows.client`, on this machine."""
 
-from msgspec.structs import replace
-
 from narrows.app.door import Visit, operation
 from narrows.app.gateways import LocalGateways
 from narrows.app.operations import task
@@ -32,5 +30,6 @@ async def start(
     person = await kernel.part(identities).people.behind(bundle, user, known, id)
     require_issuable(bundle, agent, person, grant)
     started = await broker.start(visit.tenant, grant, agent, person.name)
-    credential = await broker.credentials.issue(replace(started, roles=person.roles), vetted=True)
+    started = await broker.tasks.signed_in(started, person.roles)
+    credential = await broker.credentials.issue(started, vetted=True)
     return {"id": started.id, "credential": credential}

@@ -179,7 +179,10 @@ class Clients:
         await broker.revocations.require_none(tenant, task.names)
         await self._tickets.spend(use, tenant, secret, family)
         left = consent.until - broker.clock.now()
-        task, seconds = structs.replace(task, roles=who.roles), min(left, _CREDENTIAL_SECONDS)
+        task, seconds = (
+            await broker.tasks.signed_in(task, who.roles),
+            min(left, _CREDENTIAL_SECONDS),
+        )
         issued = await issue(broker, task, frozenset({"mcp"}), seconds, key, family=family)
         bound = structs.replace(consent, asked=structs.replace(consent.asked, key=key))
         following = await self._tickets.issue("refresh", tenant, family, bound, left)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from narrows.broker.broker import Broker
 from narrows.broker.identity.credentials import LONGEST
@@ -69,7 +69,7 @@ class Exchange:
             )
         require_issuable(bundle, name, principal, grant)
         task = await self._broker.start(bundle.tenant, grant, name, principal.name)
-        return structs.replace(task, roles=principal.roles)
+        return await self._broker.tasks.signed_in(task, principal.roles)
 
     async def narrow(self, bundle: Bundle, asking: Asking, wish: Object) -> Issued:
         parent = await self._broker.credentials.terms(asking.subject, bundle.tenant)
