@@ -133,3 +133,11 @@ def test_reach_names_what_a_server_can_send_from_its_folder_with_no_call():
     rows = report(_as_if_signed(bundle_from_text(text, folder="/p")), "g")
     flows = [row["text"] for row in rows if row["kind"] == "flow"]
     assert flows == ["finance can reach the server sync"]
+
+
+def test_a_target_that_nothing_endorses_is_said_to_ask_or_takes_its_action_off_the_list():
+    bundle = bundle_of('"mail.post" = {}')
+    assert [row["text"] for row in report(bundle, "g")] == ["mail.post (R2): any room asks"]
+    schema = bundle.tools["mail.post"].definition["inputSchema"]
+    schema |= {"required": ["room"], "properties": {"room": {"type": "string"}}}
+    assert report(bundle, "g") == []

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from narrows.config.changes import Change, describe
 from narrows.contract.bundle import Bundle, Sandbox
+from narrows.contract.canonical import select
 from narrows.contract.constraint import Constraint, admits, intersect
 from narrows.contract.flow import OWN_CONNECTION, leaves, stores
 from narrows.contract.grant import Grant, Limits, Permit
@@ -55,6 +56,7 @@ def reach(bundle: TrustedBundle, name: str) -> Reach:
         for permit in permits
         if not permit.asks
     ]
+    ways = [way for way in ways if not _always_asks(bundle.tools[way.action], way)]
     sandbox = bundle.sandboxes.get(name, Sandbox())
     errands = [*bundle.lookups.values(), *(a.lookup for t in tools for a in t.arguments.values())]
     tools += [bundle.tools[errand.action] for errand in errands if errand]
@@ -72,6 +74,7 @@ def report(bundle: TrustedBundle, name: str) -> list[dict[str, object]]:
     for way in found.ways:
         tool, limits = bundle.tools[way.action], _described(bundle.tools[way.action], way)
         terms = [f"{argument} is {limit}" for argument, limit in limits.items()]
+        terms += [f"any {argument} asks" for argument in _unnamed(tool, way)]
         terms += [f"at most {total} in all" for total in _totals(grant, tool, way)]
         for rule in (*grant.ask.get(way.action, ()), *grant.deny.get(way.action, ())):
             terms.append(f"not where {_rule(rule)}")
@@ -156,6 +159,25 @@ def _exits(bundle: Bundle, name: str, way: Way) -> Iterator[Exit]:
             targets = open_ if argument in way.made else intersect(named, open_)
             if targets := targets + (named if way.action in cleared.actions else ()):
                 yield Exit(name, way.action, argument, targets)
+
+
+def _unnamed(tool: Tool, way: Way) -> list[str]:
+    return [
+        name
+        for name, declared in tool.arguments.items()
+        if declared.kind != "content" and not way.permit.targets.get(name) and name not in way.made
+    ]
+
+
+def _always_asks(tool: Tool, way: Way) -> bool:
+    """The schema demands a target, and nothing endorses one. An empty address is no target."""
+    schema = tool.definition.get("inputSchema", {})
+    return any(
+        name in schema.get("required", ())
+        and list(select(schema, f"properties.{name}.type")) == ["string"]
+        and tool.arguments[name].kind != "email"
+        for name in _unnamed(tool, way)
+    )
 
 
 def _described(tool: Tool, way: Way) -> dict[str, str]:
