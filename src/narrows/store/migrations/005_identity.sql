@@ -22,4 +22,12 @@ CREATE TABLE proofs (
     hash TEXT PRIMARY KEY,  -- of a DPoP proof's key and id
     expires DOUBLE PRECISION NOT NULL
 );
-CREATE INDEX proofs_by_expiry ON proofs (expires)
+CREATE INDEX proofs_by_expiry ON proofs (expires);
+
+CREATE TABLE logins (
+    tenant TEXT NOT NULL,
+    server TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    sealed TEXT NOT NULL,
+    PRIMARY KEY (tenant, server, principal)
+);

@@ -1,3 +1,26 @@
+CREATE TABLE approvals (
+    id TEXT PRIMARY KEY,
+    intent TEXT NOT NULL,
+    person TEXT NOT NULL,
+    request TEXT NOT NULL,
+    expires DOUBLE PRECISION NOT NULL,
+    UNIQUE (intent, person)
+);
+
+CREATE TABLE attestations (
+    intent TEXT NOT NULL,
+    verifier TEXT NOT NULL,
+    signed TEXT NOT NULL,
+    PRIMARY KEY (intent, verifier)
+);
+
+CREATE TABLE standing (
+    task TEXT NOT NULL,
+    need TEXT NOT NULL,
+    person TEXT NOT NULL,
+    PRIMARY KEY (task, need)
+);
+
 CREATE TABLE approver_keys (
     tenant TEXT NOT NULL,
     id TEXT NOT NULL,
@@ -25,4 +48,4 @@ CREATE TABLE passes (
     person TEXT NOT NULL,
     key TEXT NOT NULL,
     expires DOUBLE PRECISION NOT NULL
-)
+);

@@ -1,1 +1,0 @@
-CREATE INDEX live_children ON tasks (renewed) WHERE state = 'live' AND root != id
