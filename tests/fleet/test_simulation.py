@@ -3,12 +3,13 @@ from msgspec import structs
 
 from narrows.broker import intents, ledger, tasks
 from narrows.contract import lease
+from narrows.point import tenancy
 from narrows.wire import keeper
 from tests.fleet.simulation import Violation, simulate
 
 
 def test_no_schedule_breaks_an_invariant():
-    seen = simulate(range(60))
+    seen = simulate([*range(60), 250])  # in the last, a fast clock sheds a revocation early
     assert all(seen[each] > 10 for each in ("R0", "R1", "R2", "ask", "children", "revocations"))
 
 
@@ -28,8 +29,14 @@ def approval_is_not_spent(patch):
     patch.setattr(intents.Intents, "run", run)
 
 
-def lease_never_ages(patch):
+def nothing_ages(patch):
     patch.setattr(keeper.LeaseKeeper, "health", lambda self: lease.Health.HEALTHY)
+    draw = tenancy.Tenancy._draw
+
+    async def for_ever(*terms):
+        return await draw(*terms) + 3600
+
+    patch.setattr(tenancy.Tenancy, "_draw", for_ever)
 
 
 def child_budget_is_not_carved(patch):
@@ -47,7 +54,7 @@ def child_budget_is_not_carved(patch):
     [
         ("I2", child_keeps_its_parents_targets),
         ("I4", approval_is_not_spent),
-        ("I5", lease_never_ages),
+        ("I5", nothing_ages),
         ("I6", child_budget_is_not_carved),
     ],
 )

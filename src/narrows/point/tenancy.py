@@ -84,18 +84,20 @@ class Tenancy:
     async def charge(self, task: Task, view: View, meter: str) -> None:
         """I6: a remote point draws a slice in advance, so it stays bounded when it is cut off.
 
-        What it has not used when the slice or the view lapses counts as spent.
+        What it has not used when the bundle changes, or it dies, counts as spent.
         """
         left, until = view.slices.get(meter, (0, 0))
-        if left and self._clock.steady() < until:
+        if left and self._clock.steady() >= until:
+            until = await self._draw(task, view, meter, 0)
+            left, _ = view.slices[meter]
+        if left:
             view.slices[meter] = left - 1, until
             return
         size = min(_MAX_SLICE, (view.authority.grant.budget.limit(meter) or 0) // 50)
         if self._remote and size > 1 and meter not in view.drawing:
             view.drawing.add(meter)
             try:
-                asked = self._clock.steady()
-                view.slices[meter] = size - 1, asked + await self._broker.charge(task, meter, size)
+                view.slices[meter] = size - 1, await self._draw(task, view, meter, size)
                 return
             except Refused as refusal:
                 if refusal.code != f"budget.{meter}":  # else the rest goes one at a time
@@ -103,6 +105,12 @@ class Tenancy:
             finally:
                 view.drawing.discard(meter)
         await self._broker.charge(task, meter, 1)
+
+    async def _draw(self, task: Task, view: View, meter: str, amount: int) -> float:
+        """Until when a slice is good. I5: no longer than a lease, whatever deny-lists then say."""
+        asked, timing = self._clock.steady(), view.bundle.timing
+        seconds = await self._broker.charge(task, meter, amount)
+        return asked + min(seconds, timing.token, timing.lease + timing.grace)
 
     async def view(self, task: Task) -> View:
         lease, now = await self.lease(), self._clock.steady()
@@ -114,5 +122,6 @@ class Tenancy:
             bundle = await self._bundles.version(task.tenant, authority.bundle)
             if len(self._views) > _MAX_VIEWS:
                 self._views.clear()
-            view = self._views[task.id] = View(bundle, authority, now + lease.timing.token)
+            slices = view.slices if view and view.bundle.version == bundle.version else {}
+            view = self._views[task.id] = View(bundle, authority, now + lease.timing.token, slices)
         return view
