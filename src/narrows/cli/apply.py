@@ -27,7 +27,7 @@ def apply(config: str | None, *, yes: bool, json: bool = False, quiet: bool = Fa
     environ = {name: value for name, value in os.environ.items() if (name + value).isprintable()}
     link = Link(config, "apply.apply", config=find_config(config), environ=environ)
     told: set[str] = set()
-    for question in link:
+    while question := _next_question(link):
         for change in () if quiet and yes else question["changes"]:
             if json:
                 output.emit({"step": question["step"], **change})
@@ -45,6 +45,11 @@ def apply(config: str | None, *, yes: bool, json: bool = False, quiet: bool = Fa
         done = "Applied" if applied["signed"] else "Nothing has changed"
         output.say(f"{done}: bundle {version} is in force.")
     return version
+
+
+def _next_question(link: Link) -> Any:
+    with output.progress("Checking the config and its servers"):
+        return next(iter(link), None)
 
 
 def _show(change: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-from narrows.cli.output import add_json, emit, say, table
+from narrows.cli.output import add_json, emit, progress, say, table
 from narrows.contract.visible import visible
 from narrows.wire.link import ask
 
@@ -17,7 +17,8 @@ def add_doctor(parser: ArgumentParser) -> None:
 
 def _doctor(options: Namespace) -> int:
     environ = {name: os.environ[name] for name in ("CODEX_HOME",) if name in os.environ}
-    report = ask(options.config, "doctor.examined", environ=environ)
+    with progress("Examining"):
+        report = ask(options.config, "doctor.examined", environ=environ)
     findings = report["findings"]
     if options.json:
         emit(report)

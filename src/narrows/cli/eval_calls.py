@@ -1,8 +1,9 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
+from contextlib import nullcontext
 from typing import Any
 
-from narrows.cli.output import emit, say, table
+from narrows.cli.output import emit, progress, say, table
 from narrows.contract.visible import visible
 from narrows.wire.link import find_config
 
@@ -50,7 +51,8 @@ def _agentdojo(options: Namespace) -> None:
                 emit(row)
         return rows
 
-    rows = uvloop.run(run())
+    with nullcontext() if options.json else progress("Running AgentDojo"):
+        rows = uvloop.run(run())
     if not options.json:
         table([*_COLUMNS.values()], ([row[name] for name in _COLUMNS] for row in rows))
         for row in rows:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from narrows.cli.output import emit, report, subcommand, table
+from narrows.cli.output import emit, progress, report, subcommand, table
 from narrows.contract.refusal import Refused
 from narrows.wire.home import home
 from narrows.wire.link import Link, ask
@@ -39,7 +39,8 @@ def _verify(options: Namespace) -> None:
         return
     if options.root:
         raise Refused("log.file", "--root is for an exported file.", "Name the file.")
-    chains = ask(options.config, "log.verify")
+    with progress("Checking the log"):
+        chains = ask(options.config, "log.verify")
     found = {
         name: sum(chain[name] for chain in chains) for name in ("records", "signed", "removed")
     }
@@ -52,7 +53,7 @@ def _verify_file(options: Namespace) -> None:
 
     roots = options.root or [file.name for file in Path(home(), "roots").glob("k*")]
     try:
-        with open(options.file, "rb") as file:
+        with open(options.file, "rb") as file, progress("Checking the file"):
             signed = verify_export(iter(partial(file.readline, MAX_LINE), b""), roots)
     except OSError as error:
         raise Refused("log.file", f"{options.file} cannot be read: {error.strerror}.") from None

@@ -48,6 +48,7 @@ COMMANDS = {
     "status": ("status", "Show the kernel's state"),
     "shutdown": ("status", "End the local kernel"),
     "hook": ("hook", "Answer a coding agent's pre-tool hook"),
+    "completion": ("completion", "Print a script that completes these commands in your shell"),
 }
 
 

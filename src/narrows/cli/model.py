@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from narrows.cli.output import report, subcommand
+from narrows.cli.output import progress, report, subcommand
 from narrows.config.keys import Key, read_toml
 from narrows.config.load import read_text
 from narrows.contract.refusal import Refused
@@ -51,12 +51,13 @@ def _verify(options: Namespace) -> None:
     path, signer = options.path, _signer(options)
     if faults := list(weights.faults(pins.files(path))):
         raise Refused("model.format", "\n  ".join([f"{path} is not accepted:", *faults]), _SAFE)
-    digest = pins.combined(pins.hashes(path))
+    digest = _digest_of(path)
     if options.digest is not None and options.digest.strip().lower() != digest:
         reason = f"{path} has the digest {digest}, which is not the pinned one."
         raise Refused("model.digest", reason, "Fetch the pinned version again.")
     if signer:
-        require_signed(path, options.signature or path / pins.SIGNATURE, signer)
+        with progress("Checking the signature"):
+            require_signed(path, options.signature or path / pins.SIGNATURE, signer)
     pinned = options.digest is not None
     lines = [
         "format     non-executable",
@@ -78,8 +79,13 @@ def _signer(options: Namespace) -> Signer | None:
 
 
 def _digest(options: Namespace) -> None:
-    digest = pins.combined(pins.hashes(options.path))
+    digest = _digest_of(options.path)
     report(options, {"digest": digest}, digest)
+
+
+def _digest_of(path: Path) -> str:
+    with progress("Reading the files"):
+        return pins.combined(pins.hashes(path))
 
 
 def _bom(options: Namespace) -> None:
