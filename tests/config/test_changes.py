@@ -1,4 +1,5 @@
 import pytest
+from msgspec import structs
 
 from narrows.config.changes import changes, to_start
 from narrows.config.compile import bundle_from_text
@@ -53,6 +54,13 @@ def test_each_widening_is_called_one(tmp_path, old, new, line):
 )
 def test_a_narrowing_widens_nothing(tmp_path, old, new):
     assert {direction for direction, _ in told(tmp_path, old, new)} == {"narrows"}
+
+
+def test_a_number_that_is_only_stored_otherwise_is_no_change(tmp_path):
+    before = bundle_from_text(CONFIG, folder=tmp_path)
+    server = structs.replace(before.servers["s"], timeout_seconds=300.0, code="other")
+    after = structs.replace(before, servers=before.servers | {"s": server})
+    assert [each.details for each in changes(before, after)] == [("+ code: other",)]
 
 
 def test_a_changed_manifest_is_shown(tmp_path):

@@ -283,6 +283,8 @@ def _flat(value: object, path: str = "") -> Iterator[str]:
             yield from _flat(item, f"{path}.{name}" if path else name)
     elif isinstance(value, str):
         yield from (f"{path}: {line}" for line in value.split("\n"))
+    elif isinstance(value, float) and value.is_integer():  # a default of 300 is stored as 300.0
+        yield f"{path} = {value:.0f}"
     else:
         yield f"{path} = {json.dumps(value, ensure_ascii=False)}"
 
