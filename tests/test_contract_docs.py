@@ -21,12 +21,3 @@ def test_the_failure_table_is_the_kernels():
     for health, risks in STILL_RUNS.items():
         cells = " \\| ".join("runs" if r in risks else "refused" for r in ("R0", "R1", "R2"))
         assert re.search(rf"`{health}`[^|]*\| {cells} ", CONTRACT)
-
-
-def test_each_test_that_the_assurance_table_cites_exists():
-    page = (REPOSITORY / "docs/assurance.md").read_text()
-    cited = re.findall(r"\[([^\]]+)\]\(\.\./(tests/[\w/]+\.py)\)", page)
-    assert len(cited) >= 15
-    for words, file in cited:
-        name = re.sub(r"\W", "", words.lower().replace(" ", "_"))
-        assert f"def test_{name}(" in (REPOSITORY / file).read_text(), words

@@ -10,7 +10,7 @@ from tests.project import REPOSITORY
 
 
 async def test_the_documented_policy_pins_which_models_a_task_may_call(rig):
-    rule = re.search(r"```cedar\n(.*?)```", (REPOSITORY / "docs/models.md").read_text(), re.S)[1]
+    rule = re.search(r"```cedar\n(.*?)```", (REPOSITORY / "docs/model.md").read_text(), re.S)[1]
     provider = await Provider().start(rig, layers={"tenant": Layer({"rule": rule}, frozenset())})
     gpt, _ = clients(rig)
     for other in ("large-1", "small-1-online", "SMALL-1"):
