@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 from functools import lru_cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from narrows.contract.refusal import Refused
@@ -49,7 +49,7 @@ def marks(count: int, *, after: int = 0) -> str:
 
 
 def missing_migrations(applied: set[str]) -> Iterator[tuple[str, str]]:
-    known = {each.name: each for each in (files(__package__) / "migrations").iterdir()}
+    known = {each.name: each for each in Path(__file__).with_name("migrations").iterdir()}
     if newer := sorted(applied - known.keys()):
         raise Refused(
             "store.newer", f"A newer narrows wrote this store ({newer[0]}).", "Upgrade narrows."

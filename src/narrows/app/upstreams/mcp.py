@@ -6,7 +6,6 @@ from narrows.adapters.mcp.gateway import Gateway
 from narrows.adapters.mcp.instance import Reach
 from narrows.app.kernel import Kernel
 from narrows.app.launch import LocalServers
-from narrows.broker.logins import Logins
 from narrows.contract.bundle import Bundle
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
@@ -15,6 +14,8 @@ from narrows.wire.upstream import Unsent, Upstream
 
 if TYPE_CHECKING:
     import aiohttp
+
+    from narrows.broker.logins import Logins
 
 
 def start(kernel: Kernel) -> Upstream:
@@ -44,7 +45,9 @@ def gateway(kernel: Kernel) -> Gateway:
     return Gateway(kernel.point, Reach(kernel.part(LocalServers), _dial, headers))
 
 
-def logins(kernel: Kernel) -> Logins:
+def logins(kernel: Kernel) -> "Logins":
+    from narrows.broker.logins import Logins  # most kernels sign in nowhere
+
     return Logins(kernel.broker.store, kernel.seal, kernel.clock)
 
 
