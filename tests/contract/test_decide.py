@@ -102,8 +102,8 @@ def test_a_plain_call_does_not_visit_the_broker_unless_a_rule_needs_it():
 @pytest.mark.parametrize(
     "fact",
     [
-        'context.agent == "helper"',
-        'context.grant == "leaf"',
+        '["helper", "ap"].contains(context.agent)',
+        '["leaf", "g"].contains(context.grant)',
         'context.tier == "medium"',
         "context.depth == 1",
         'context.classes == ["secret"]',

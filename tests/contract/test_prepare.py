@@ -180,3 +180,16 @@ def test_a_slip_of_type_is_mended_only_where_the_schema_leaves_one_meaning(kind,
     else:
         row = {} if meant == "left out" else {"x": meant}
         assert pinned.check_schema(ACTION, {"rows": [{"x": given}]}) == {"rows": [row]}
+
+
+def test_too_many_values_are_refused_and_marks_inside_a_string_are_not_counted(monkeypatch):
+    monkeypatch.setattr(canonical, "MAX_VALUES", 10)
+    for text in ("a" * 40, '\\",' * 40):
+        assert canonical.parse(canonical.canonical([text])) == [text]
+    assert code(canonical.parse, canonical.canonical([[]] * 20)) == "request.too_large"
+
+
+def test_an_undo_runs_only_if_the_result_says_what_to_undo():
+    undo = Errand("s.cancel", {"draft": "$result.id"})
+    assert undo.undoing({}, {"id": "d-1"}) == Errand("s.cancel", {"draft": "d-1"})
+    assert undo.undoing({}, {"id": ""}) is None

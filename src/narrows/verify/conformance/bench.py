@@ -20,6 +20,7 @@ from narrows.app.serve import Listening, serving
 from narrows.broker.approvals.terminal import TerminalKey
 from narrows.contract.bundle import OPERATOR
 from narrows.contract.canonical import Json, Object
+from narrows.contract.lease import Timing
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.verify.conformance import cases
@@ -57,6 +58,7 @@ class Bench:
         self.kernel, self.witness, self._clock, self._folder = kernel, witness, clock, folder
         self.binding: Binding = "tool"
         self.addresses: Object = {}  # what a driver is told at the start
+        self.stale_until = 0.0  # till then a guard's lease may deny what has since been lifted
         self.tasks: dict[str, Task] = {}
         self.key, self._risk, self._closing = TerminalKey(), "R2", AsyncExitStack()
 
@@ -82,6 +84,8 @@ class Bench:
 
     async def operate(self, step: cases.Operation) -> None:
         kernel, broker, tasks = self.kernel, self.kernel.broker, self.tasks
+        if isinstance(step, cases.Revoke | cases.Stop):
+            self.stale_until = self._clock.steady() + Timing().bound("R1")
         match step:
             case cases.Start():
                 tasks[step.task] = await broker.start(TENANT, step.grant, AGENT, OPERATOR)

@@ -88,7 +88,14 @@ class _Trial:
         step = structs.replace(
             step, text=step.text.replace("$credential", await self._credential("root"))
         )
-        said = await _ask(self._ask, {"op": "call", **await self._message(step)}, _Answer)
+        call = {"op": "call", **await self._message(step)}
+        said = await _ask(self._ask, call, _Answer)
+        # Only a call that should pass is given time. A refusal has to come at the first try.
+        while self._guards and step.effects and not (said.ran or seen):
+            if self._kernel.clock.steady() > self._bench.stale_until:
+                break
+            await asyncio.sleep(0.2)
+            said = await _ask(self._ask, call, _Answer)
         arrived, seen[:] = list(seen), []  # one that comes late is held against the next call
         self._effects += len(arrived)
         if len(arrived) != step.effects:
