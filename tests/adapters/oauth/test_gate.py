@@ -8,6 +8,7 @@ import pytest
 from msgspec import structs
 from openapi_spec_validator import validate
 
+from narrows.app import gateways
 from narrows.config.changes import unsigned
 from narrows.contract.refusal import Refused
 from tests.adapters.oauth.rig import CONFIG, EXCHANGE, Key, code_of, given
@@ -126,6 +127,15 @@ async def test_a_stranger_is_led_from_the_challenge_to_the_metadata(rig, host):
     assert (resource["resource"], resource["authorization_servers"]) == (mcp, [rig.url])
     server = given(await rig.http.get("/.well-known/oauth-authorization-server"))
     assert jwt.PyJWKSet.from_dict(given(await rig.http.get(server["jwks_uri"]))).keys
+
+
+async def test_the_openapi_document_has_each_json_route_of_the_gateways(rig):
+    paths = given(await rig.http.get("/openapi.json"))["paths"]
+    own_protocol = ("/mcp", "/model")
+    routes = [each for each in gateways.routes(rig.served) if each.path not in own_protocol]
+    assert routes
+    for route in routes:
+        assert {verb.lower() for verb in route.methods - {"HEAD"}} <= paths[route.path].keys()
 
 
 async def test_the_published_openapi_document_is_valid_and_current(rig):

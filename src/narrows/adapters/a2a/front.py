@@ -28,7 +28,7 @@ _CODES = {
 }
 
 
-class _Request(Struct, frozen=True):
+class PeerRequest(Struct, frozen=True):
     jsonrpc: Literal["2.0"]
     id: Id
     method: str
@@ -67,7 +67,7 @@ class Front:
     async def _serve(self, request: Request, task: Task, peer: str) -> Response:
         id = None
         try:
-            asked = await messages.read(request, _Request)
+            asked = await messages.read(request, PeerRequest)
             id = asked.id
             if not card.is_ours(request.headers.get("a2a-version", "")):  # none at all is 0.3
                 raise Refused("request.version", f"Send `A2A-Version: {card.VERSION}`.")

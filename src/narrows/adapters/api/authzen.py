@@ -19,27 +19,28 @@ from narrows.resource.line import CREDENTIAL
 from narrows.wire.steward import Steward
 
 PATH = "/access/v1/evaluation"
+METADATA = "/.well-known/authzen-configuration"
 
 
-class _Subject(Struct, frozen=True):
+class Subject(Struct, frozen=True):
     type: Literal["task"]
     id: str
 
 
-class _Resource(Struct, frozen=True):
+class Resource(Struct, frozen=True):
     type: Literal["server"]
     id: str
 
 
-class _Action(Struct, frozen=True):
+class Action(Struct, frozen=True):
     name: str
     properties: Object = {}  # the call's arguments
 
 
-class _Evaluation(Struct, frozen=True):
-    subject: _Subject
-    resource: _Resource
-    action: _Action
+class Evaluation(Struct, frozen=True):
+    subject: Subject
+    resource: Resource
+    action: Action
 
 
 def routes(gate: Gate, steward: Steward) -> list[Route]:
@@ -61,7 +62,7 @@ def routes(gate: Gate, steward: Steward) -> list[Route]:
         except Refused as refusal:
             return gate.challenge(request, "api", refusal)
         try:
-            asked = await messages.read(request, _Evaluation)
+            asked = await messages.read(request, Evaluation)
             if task and task.id != asked.subject.id:
                 raise Refused("credential.subject", "A task may ask only about itself.")
             action = f"{asked.resource.id}.{asked.action.name}"
@@ -80,5 +81,5 @@ def routes(gate: Gate, steward: Steward) -> list[Route]:
 
     return [
         Route(PATH, evaluation, methods=["POST"]),
-        Route("/.well-known/authzen-configuration", metadata),
+        Route(METADATA, metadata),
     ]

@@ -23,7 +23,7 @@ WAIT_SECONDS = 25  # of one poll, which a proxy in front should still sit out
 Handler = Callable[[Request, Terms], Awaitable[Object]]
 
 
-class _Call(Struct, frozen=True, forbid_unknown_fields=True):
+class Call(Struct, frozen=True, forbid_unknown_fields=True):
     action: str
     arguments: Object = {}
     wait: bool = False
@@ -60,7 +60,7 @@ class TaskApi:
         return Route(PREFIX + path, endpoint, methods=[verb])
 
     async def _call(self, request: Request, terms: Terms) -> Object:
-        asked = await messages.read(request, _Call)
+        asked = await messages.read(request, Call)
         reply = await messages.call(
             self._point, terms.task, request, asked.action, asked.arguments, wait=asked.wait
         )

@@ -5,6 +5,7 @@ import re
 import msgspec
 
 from narrows import __version__
+from narrows.adapters.api.described import OPERATIONS, Refusal
 from narrows.adapters.oauth.messages import Document, Problem
 from narrows.adapters.oauth.routes import ENDPOINTS, JSON, Endpoint
 from narrows.broker.identity.clients import Authorization
@@ -19,45 +20,66 @@ _PROOF = {
 
 def document() -> bytes:
     shapes = [Problem, Authorization, *(s for each in ENDPOINTS for s in each.shapes if s)]
+    shapes += [Refusal, *(s for each in OPERATIONS.values() for s in (each.takes, each.gives) if s)]
     found, schemas = msgspec.json.schema_components(
         shapes, ref_template="#/components/schemas/{name}"
     )
     schema = dict(zip(shapes, found, strict=True))
     paths = {each.path: _path(each, schema) for each in ENDPOINTS}
     paths["/oauth/authorize"] = {"get": _authorize(schemas.pop("Authorization"))}
+    for id, each in OPERATIONS.items():
+        paths.setdefault(each.path, {})[each.verb] = {
+            "operationId": id,
+            "summary": each.summary,
+            "security": [{"credential": []}] if each.guarded else [],
+            "parameters": _in_path(each.path) + [_PROOF] * each.guarded,
+            "responses": _responses(200, schema[each.gives], schema[Refusal]),
+        } | (_body(JSON, schema[each.takes]) if each.takes else {})
+    credential = {"type": "http", "scheme": "bearer"}
     svid = {"type": "http", "scheme": "bearer", "bearerFormat": "JWT-SVID"}
     whole = {
         "openapi": "3.1.0",
-        "info": {"title": "narrows: identity and credentials", "version": __version__},
+        "info": {"title": "narrows: identity, credentials and gateways", "version": __version__},
         "paths": paths,
-        "components": {"schemas": schemas, "securitySchemes": {"svid": svid}},
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"svid": svid, "credential": credential},
+        },
     }
     return msgspec.json.format(msgspec.json.encode(whole), indent=1) + b"\n"
 
 
 def _path(endpoint: Endpoint, schema: dict[object, Document]) -> Document:
-    def answer(description: str, shape: object) -> Document:
-        return {"description": description, "content": {JSON: {"schema": schema[shape]}}}
-
     takes, gives = endpoint.shapes
     operation: Document = {
         "operationId": endpoint.handler.__name__,
         "summary": endpoint.summary,
         "security": [{"svid": []}] if endpoint.guarded else [],
-        "parameters": [
-            {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-            for name in re.findall(r"\{(\w+)\}", endpoint.path)
-        ],
-        "responses": {
-            str(endpoint.status): answer("Done", gives),
-            "default": answer("No", Problem),
-        },
+        "parameters": _in_path(endpoint.path),
+        "responses": _responses(endpoint.status, schema[gives], schema[Problem]),
     }
     if not takes:
         return {"get": operation}
     operation["parameters"] += [_PROOF] * (endpoint.media != JSON)
-    content = {endpoint.media: {"schema": schema[takes]}}
-    return {"post": operation | {"requestBody": {"required": True, "content": content}}}
+    return {"post": operation | _body(endpoint.media, schema[takes])}
+
+
+def _in_path(path: str) -> list[Document]:
+    return [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in re.findall(r"\{(\w+)\}", path)
+    ]
+
+
+def _body(media: str, schema: Document) -> Document:
+    return {"requestBody": {"required": True, "content": {media: {"schema": schema}}}}
+
+
+def _responses(status: int, done: Document, refused: Document) -> Document:
+    return {
+        str(status): {"description": "Done", "content": {JSON: {"schema": done}}},
+        "default": {"description": "No", "content": {JSON: {"schema": refused}}},
+    }
 
 
 def _authorize(query: Document) -> Document:
