@@ -17,6 +17,7 @@ from narrows.contract.task import Task
 from narrows.sandbox import code
 from narrows.sandbox.process import Streams
 from narrows.sandbox.spec import Spec
+from narrows.wire.secrets import filled
 from narrows.wire.upstream import Cleared
 
 T = TypeVar("T")
@@ -46,14 +47,8 @@ class LocalServers:
 
     async def _start(self, running: Running, name: str, streams: Streams) -> None:
         bundle, home = running.bundle, self._kernel.home
-        server, secret = (
-            bundle.servers[name],
-            partial(self._kernel.point.broker.secret, bundle.tenant),
-        )
-        env = {
-            variable: value if isinstance(value, str) else value.prefix + await secret(value.secret)
-            for variable, value in server.env.items()
-        }
+        server = bundle.servers[name]
+        env = await filled(server.env, partial(self._kernel.point.broker.secret, bundle.tenant))
         if server.sandbox == "none":
             command = (server.code or server.command[0], *server.command[1:])
             begin = partial(_Unconfined.start, command, bundle.folder, env, streams)

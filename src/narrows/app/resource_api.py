@@ -16,10 +16,10 @@ from narrows.contract.artifact import Artifact
 from narrows.contract.canonical import Object, digest
 from narrows.contract.refusal import Refused
 from narrows.contract.signed import key_set, verify
-from narrows.resource.asgi import read_body
 from narrows.resource.guard import MAX_ARTIFACT
 from narrows.resource.line import API, CREDENTIAL
-from narrows.resource.routes import answer, bearer
+from narrows.resource.routes import answer
+from narrows.wire.http import bearer, read_body
 
 if TYPE_CHECKING:
     from narrows.app.serve import Served

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from narrows.audit.record import Record
 from narrows.contract.assurance import Telemetry
 from narrows.contract.refusal import Refused
+from narrows.wire.http import bearer
 from narrows.wire.services import Services
 
 if TYPE_CHECKING:
@@ -97,8 +98,6 @@ def routes(served: "Served") -> list["BaseRoute"]:
     from starlette.requests import Request
     from starlette.responses import PlainTextResponse, Response
     from starlette.routing import Route
-
-    from narrows.resource.routes import bearer
 
     kernel, tenant = served.kernel, served.tenant
 

@@ -23,6 +23,7 @@ from narrows.contract.bundle import Bundle, Person
 from narrows.contract.canonical import digest
 from narrows.contract.lease import STOP
 from narrows.contract.refusal import Refused
+from narrows.wire.http import read_within
 
 if TYPE_CHECKING:
     from narrows.broker.identity.service import Identities
@@ -115,9 +116,9 @@ async def receive(desk: Desk, request: Request, tenant: str) -> Stranger:
     if request.method == "POST":
         if request.headers.get("origin") != desk.origin():
             raise Refused("console.forged", "This request did not come from the console.")
-        async for chunk in request.stream():
-            if len(body := body + chunk) > _MAX_FORM:
-                raise Refused("request.too_large", "The form is too large.")
+        if (sent := await read_within(request.stream(), _MAX_FORM)) is None:
+            raise Refused("request.too_large", "The form is too large.")
+        body = sent
     return Stranger(desk, request, tenant, dict(parse_qsl(body.decode(errors="replace"))))
 
 

@@ -89,11 +89,6 @@ def received(method: str, in_path: Mapping[str, object], query: bytes, body: byt
     return arguments
 
 
-def bearer(authorization: str | None) -> str | None:
-    scheme, _, token = (authorization or "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else None
-
-
 def answer(refusal: Refused) -> tuple[int, dict[str, str]]:
     """The status and headers with which a resource refuses."""
     family, headers = refusal.code.partition(".")[0], {"Narrows-Code": refusal.code}

@@ -9,7 +9,8 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from narrows.contract.canonical import MAX_BYTES
 from narrows.contract.refusal import Refused
 from narrows.resource.guard import Guard
-from narrows.resource.routes import answer, bearer, received, route
+from narrows.resource.routes import answer, received, route
+from narrows.wire.http import bearer
 
 
 def middleware(

@@ -1,6 +1,7 @@
 """One bounded exchange with an HTTP service that the bundle names, sent at most once."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Protocol
 
@@ -9,12 +10,12 @@ from msgspec import Struct
 from narrows.contract.bundle import Bundle
 from narrows.contract.manifest import Secret
 from narrows.contract.refusal import Refused
+from narrows.wire.http import read_within
+from narrows.wire.secrets import filled, masked
 from narrows.wire.upstream import Unsent
 
 if TYPE_CHECKING:
     import aiohttp
-
-_SHORTEST_SECRET = 8  # a shorter one would turn up in honest text
 
 
 class Service(Protocol):
@@ -29,18 +30,6 @@ class Answer(Struct, frozen=True):
     status: int
     headers: Mapping[str, str]
     body: bytes
-
-
-def masked(body: bytes, stated: Mapping[str, str | Secret], sent: Mapping[str, str]) -> bytes:
-    """`body` without the credentials among the headers `sent`, which errors often quote."""
-    prefixes = [each.prefix for each in stated.values() if isinstance(each, Secret)]
-    for value in set(sent.values()).difference(stated.values()):
-        for prefix in (*prefixes, "Bearer "):
-            value = value.removeprefix(prefix)
-        if len(secret := value.strip().encode()) >= _SHORTEST_SECRET:
-            for spelling in {secret, secret.replace(b"/", rb"\/")}:
-                body = body.replace(spelling, b"[secret]")
-    return body
 
 
 class Services:
@@ -70,7 +59,7 @@ class Services:
 
         from narrows.wire.dialer import CONNECT_SECONDS, unreachable
 
-        target, received = URL(url, encoded=True), bytearray()
+        target = URL(url, encoded=True)
         own = await self._headers(bundle, service)
         headers = {"Accept": "application/json"} | own
         if body is not None:
@@ -88,34 +77,29 @@ class Services:
                 allow_redirects=False,
                 trace_request_ctx=last_check,
             ) as reply:
-                async for chunk in reply.content.iter_any():
-                    received += chunk
-                    if len(received) > limit:
-                        reason = f"{target.host} answered with over {limit >> 20} MiB."
-                        raise Refused("server.too_large", reason)
+                if (received := await read_within(reply.content.iter_any(), limit)) is None:
+                    reason = f"{target.host} answered with over {limit >> 20} MiB."
+                    raise Refused("server.too_large", reason)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             raise unreachable(target.host or "", getattr(error, "os_error", error)) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             reason = f"{target.host} gave no whole answer ({type(error).__name__})."
             raise Refused("server.failed", reason) from None
-        return Answer(reply.status, reply.headers, masked(bytes(received), service.headers, own))
+        return Answer(reply.status, reply.headers, masked(received, service.headers, own))
 
     async def close(self) -> None:
         while self._sessions:
             await self._sessions.popitem()[1].close()
 
     async def _headers(self, bundle: Bundle, service: Service) -> dict[str, str]:
-        headers = {}
-        for name, stated in service.headers.items():
-            if not isinstance(value := stated, str):
-                try:
-                    value = value.prefix + await self.secret(bundle.tenant, value.secret)
-                except Refused as refusal:
-                    raise Unsent(refusal.code, refusal.reason, refusal.remedy) from None
+        try:
+            headers = await filled(service.headers, partial(self.secret, bundle.tenant))
+        except Refused as refusal:
+            raise Unsent.of(refusal) from None
+        for name, value in headers.items():
             if not value.isprintable():
                 raise Unsent("config.header", f"The header {name} holds a control character.")
-            headers[name.title()] = value
-        return headers
+        return {name.title(): value for name, value in headers.items()}
 
     def _session(self, bundle: Bundle, url: str) -> "aiohttp.ClientSession":
         import aiohttp

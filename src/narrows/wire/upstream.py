@@ -41,7 +41,7 @@ class Cleared(Struct, frozen=True, kw_only=True):
     def require_uncut(self) -> None:
         """I5: an upstream that has had to wait for its server asks this just before it sends."""
         if refusal := self.objection():
-            raise Unsent(refusal.code, refusal.reason, refusal.remedy)
+            raise Unsent.of(refusal)
 
 
 class Reply(Struct, frozen=True, kw_only=True):
@@ -53,6 +53,10 @@ class Reply(Struct, frozen=True, kw_only=True):
 
 class Unsent(Refused):
     """Nothing reached the server. After any other error, the outcome is unknown."""
+
+    @classmethod
+    def of(cls, refusal: Refused) -> "Unsent":
+        return cls(refusal.code, refusal.reason, refusal.remedy)
 
 
 Forward: TypeAlias = Callable[[Cleared], Awaitable[Reply]]

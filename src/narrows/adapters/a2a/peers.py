@@ -51,7 +51,7 @@ class Peers:
                 raise ValueError(f"cannot be read: HTTP {answer.status}")
             return card.pin(answer.body, server.url)
         except Refused as refusal:
-            raise Unsent(refusal.code, refusal.reason, refusal.remedy) from None
+            raise Unsent.of(refusal) from None
         except ValueError as error:
             reason = f"The agent card of {name} {error}."
             raise Unsent("server.unavailable", reason, f"Check [servers.{name}].") from None

@@ -13,7 +13,7 @@ from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.point.point import Point
 from narrows.resource import routes
-from narrows.resource.asgi import read_body
+from narrows.wire.http import read_body
 from narrows.wire.upstream import Cleared, Reply, Unsent
 
 T = TypeVar("T")

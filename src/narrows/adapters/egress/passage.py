@@ -11,11 +11,11 @@ from narrows.contract.canonical import Object
 from narrows.contract.constraint import admits
 from narrows.contract.grant import Grant, Permit
 from narrows.contract.kinds import Place, Value, read
-from narrows.contract.manifest import Secret
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.point.point import Point
 from narrows.wire.dialer import Dialer
+from narrows.wire.secrets import filled
 from narrows.wire.upstream import Cleared, Forward
 
 _CONNECT = read("id", "CONNECT", Place())
@@ -88,14 +88,17 @@ class Passage:
 
     async def credentials(self, bundle: Bundle, url: Value) -> tuple[dict[str, str], list[str]]:
         """The headers to add, and the secrets in them."""
-        headers, secrets = {}, []
+        headers: dict[str, str] = {}
+        secrets: list[str] = []
+
+        async def secret(name: str) -> str:
+            value = (await self.point.broker.secret(self.task.tenant, name)).strip()
+            secrets.append(value)
+            return value
+
         for credential in self._credentials(bundle):
-            for name, value in credential.headers.items() if admits(credential.url, url) else ():
-                if isinstance(value, Secret):
-                    secret = await self.point.broker.secret(self.task.tenant, value.secret)
-                    secrets.append(secret.strip())
-                    value = value.prefix + secrets[-1]
-                headers[name] = value
+            if admits(credential.url, url):
+                headers |= await filled(credential.headers, secret)
         return headers, secrets
 
     def dialer(self, bundle: Bundle) -> Dialer:

@@ -18,7 +18,7 @@ class HttpServers:
             _require_exact(cleared, way.parameters if way.has_body else list(cleared.arguments))
             path, body = way.write(cleared.arguments)
         except Refused as refusal:
-            raise Unsent(refusal.code, refusal.reason, refusal.remedy) from None
+            raise Unsent.of(refusal) from None
         answer = await self._services.send(
             cleared.bundle,
             server,

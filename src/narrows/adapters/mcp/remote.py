@@ -14,7 +14,8 @@ from narrows.adapters.mcp.peer import Call, Lost, NotSent, Peer
 from narrows.adapters.mcp.revisions import REVISION, STATELESS
 from narrows.contract.manifest import Secret
 from narrows.contract.refusal import Refused
-from narrows.wire.services import masked
+from narrows.wire.http import read_within
+from narrows.wire.secrets import masked
 
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 _NO_DEADLINE = aiohttp.ClientTimeout(total=None, sock_connect=30)
@@ -208,9 +209,6 @@ def header_value(text: str) -> str:
 
 
 async def _body(response: aiohttp.ClientResponse) -> bytes:
-    body = bytearray()
-    async for chunk in response.content.iter_any():
-        body += chunk
-        if len(body) > MAX_MESSAGE_BYTES:
-            raise Lost(jsonrpc.TOO_LARGE)
-    return bytes(body)
+    if (body := await read_within(response.content.iter_any(), MAX_MESSAGE_BYTES)) is None:
+        raise Lost(jsonrpc.TOO_LARGE)
+    return body

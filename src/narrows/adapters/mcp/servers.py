@@ -172,7 +172,7 @@ class Servers:
             try:
                 headers = await self._reach.headers(cleared.bundle, slot.name, cleared.task)
             except Refused as refusal:
-                raise Unsent(refusal.code, refusal.reason, refusal.remedy) from None
+                raise Unsent.of(refusal) from None
         cleared.require_uncut()
         proof = {"_meta": {"narrows/artifact": cleared.artifact}} if cleared.artifact else {}
         match name:

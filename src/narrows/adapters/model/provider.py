@@ -103,7 +103,7 @@ class Provider:
             try:
                 key = (await self.point.broker.secret(cleared.task.tenant, secret)).strip()
             except Refused as refusal:
-                raise Unsent(refusal.code, refusal.reason, refusal.remedy) from None
+                raise Unsent.of(refusal) from None
             headers |= key_header(api.family, key)
         if sending.gone.done():
             raise Unsent("client.gone", "The client has left.")

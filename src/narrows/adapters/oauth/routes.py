@@ -16,7 +16,7 @@ from narrows.adapters.oauth.gate import RESOURCE_METADATA, Gate, ours, said
 from narrows.broker.identity.service import Identities
 from narrows.contract.canonical import parse
 from narrows.contract.refusal import Refused
-from narrows.resource.asgi import read_body
+from narrows.wire.http import read_body
 
 FORM, JSON = "application/x-www-form-urlencoded", "application/json"
 

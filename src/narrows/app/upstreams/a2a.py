@@ -25,7 +25,7 @@ async def _hop(kernel: Kernel, cleared: Cleared) -> AsyncIterator[str]:
     try:
         child = await tasks.hand_on(cleared.task, cleared.tool.server, wish)
     except Refused as refusal:
-        raise Unsent(refusal.code, refusal.reason, refusal.remedy) from None
+        raise Unsent.of(refusal) from None
     try:
         yield await kernel.point.broker.credential(
             child, AUDIENCES, key="", seconds=cleared.server.timeout_seconds, vetted=False

@@ -1,5 +1,6 @@
 """The kernel's MCP gateway, and the servers behind it."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from narrows.adapters.mcp.gateway import Gateway
@@ -10,6 +11,7 @@ from narrows.contract.bundle import Bundle
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.wire.dialer import Dialer
+from narrows.wire.secrets import filled
 from narrows.wire.upstream import Unsent, Upstream
 
 if TYPE_CHECKING:
@@ -24,12 +26,8 @@ def start(kernel: Kernel) -> Upstream:
 
 def gateway(kernel: Kernel) -> Gateway:
     async def headers(bundle: Bundle, server: str, task: Task | None) -> dict[str, str]:
-        stated = {
-            name: value
-            if isinstance(value, str)
-            else value.prefix + await kernel.point.broker.secret(bundle.tenant, value.secret)
-            for name, value in bundle.servers[server].headers.items()
-        }
+        secret = partial(kernel.point.broker.secret, bundle.tenant)
+        stated = await filled(bundle.servers[server].headers, secret)
         if not (login := bundle.servers[server].login):
             return stated
         try:
@@ -38,7 +36,7 @@ def gateway(kernel: Kernel) -> Gateway:
             else:
                 token = await kernel.part(logins).token(bundle, server, login)
         except Refused as refusal:
-            raise Unsent(refusal.code, refusal.reason, refusal.remedy) from None
+            raise Unsent.of(refusal) from None
         others = {name: value for name, value in stated.items() if name.lower() != "authorization"}
         return others | {"Authorization": f"Bearer {token}"}
 
