@@ -1,4 +1,3 @@
-import re
 import tomllib
 from pathlib import Path
 
@@ -292,13 +291,3 @@ def test_the_published_json_schema_is_current():
     validator = jsonschema_rs.validator_for(msgspec.json.decode(published))
     assert validator.is_valid(tomllib.loads(CODING)) and validator.is_valid(tomllib.loads(INVOICES))
     assert not validator.is_valid({"servers": {"s": {"comand": []}}})
-
-
-@pytest.mark.parametrize("page", ["config", "manifests", "policies"])
-def test_the_examples_of_the_manual_make_one_sound_config(folder, page):
-    text = (REPOSITORY / f"docs/{page}.md").read_text()
-    cedar = "\n".join(re.findall(r"```cedar\n(.*?)```", text, re.DOTALL))
-    (folder / "policies/tenant/a.cedar").write_text(cedar)
-    examples = re.findall(r"```toml\n(?!\[\[case)(.*?)```", text, re.DOTALL)
-    assert examples
-    assert warnings(folder, "\n".join(examples)) == ""

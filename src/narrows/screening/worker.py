@@ -23,7 +23,7 @@ def screener(name: str) -> Callable[[str, Screening], int]:
     try:
         return getattr(import_module(f"narrows.screening.{module}"), name)  # type: ignore[no-any-return]
     except ImportError as error:
-        reason = f"The policy reads the score `{name}`, which needs {error.name}."
+        reason = f"The score `{name}` needs {error.name}, from narrows[{extra}]."
         raise Refused("screening.unavailable", reason, f"Install narrows[{extra}].") from None
 
 
