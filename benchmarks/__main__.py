@@ -25,6 +25,7 @@ ROWS = {
     "commands": "commands.commands",
     "run": "commands.run",
     "growth": "growth.calls",
+    "messages": "served.messages",
     "history": "growth.history",
 }
 

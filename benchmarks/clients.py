@@ -1,11 +1,13 @@
 """Raw clients, the same for every arm. Each checks that what it sent came back."""
 
-import http.client
 import itertools
+import select
+import socket
 import time
 from subprocess import Popen
 from urllib.parse import urlsplit
 
+import httptools
 from msgspec import json
 
 from benchmarks.measure import Arm, fresh
@@ -18,26 +20,53 @@ _HELLO = {
 }
 
 
+class _Response:
+    """Filled in by httptools."""
+
+    def __init__(self) -> None:
+        self.headers, self.body, self.complete = {}, b"", False
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.decode().lower()] = value.decode()
+
+    def on_body(self, body: bytes) -> None:
+        self.body += body
+
+    def on_message_complete(self) -> None:
+        self.complete = True
+
+
 class Http:
-    """One connection, kept open."""
+    """One connection, kept open. `http.client` would take as long as the gateway that it times."""
 
     def __init__(self, url: str, credential: str = "", **headers: str) -> None:
-        parts = urlsplit(url)
-        self.path, self.connection = parts.path, http.client.HTTPConnection(parts.netloc)
-        self.headers = {"Content-Type": "application/json"} | headers
+        self._url = urlsplit(url)
+        self.path, self.socket = self._url.path, None
+        self.headers = {"Host": self._url.netloc, "Content-Type": "application/json"} | headers
         if credential:
             self.headers["Authorization"] = f"Bearer {credential}"
 
-    def send(self, body: bytes | None, method: str = "POST") -> None:
-        self.connection.request(method, self.path, body, self.headers)
+    def connect(self) -> None:
+        self.socket = socket.create_connection((self._url.hostname, self._url.port))
+
+    def send(self, body: bytes = b"", method: str = "POST") -> None:
+        if self.socket is None or select.select([self.socket], [], [], 0)[0]:  # closed as idle
+            self.connect()
+        headers = "".join(f"{name}: {value}\r\n" for name, value in self.headers.items())
+        head = f"{method} {self.path} HTTP/1.1\r\n{headers}Content-Length: {len(body)}\r\n\r\n"
+        self.socket.sendall(head.encode() + body)
 
     def receive(self) -> bytes:
-        self.response = self.connection.getresponse()
-        body = self.response.read()
-        assert self.response.status < 300, (self.path, self.response.status, body[:1000])
-        return body
+        response = self.response = _Response()
+        parser = httptools.HttpResponseParser(response)
+        while not response.complete:
+            chunk = self.socket.recv(2**16)
+            assert chunk, f"{self.path} hung up"
+            parser.feed_data(chunk)
+        assert parser.get_status_code() < 300, (self.path, response.body[:1000])
+        return response.body
 
-    def ask(self, body: bytes | None = None, method: str = "POST") -> bytes:
+    def ask(self, body: bytes = b"", method: str = "POST") -> bytes:
         self.send(body, method)
         return self.receive()
 
@@ -80,7 +109,7 @@ class Mcp:
         assert b'"result"' in (answer := line.receive()), answer
         if isinstance(line, Http):
             line.headers["MCP-Protocol-Version"] = REVISION
-            if session := line.response.getheader("Mcp-Session-Id"):
+            if session := line.response.headers.get("mcp-session-id"):
                 line.headers["Mcp-Session-Id"] = session
         line.send(json.encode({"jsonrpc": "2.0", "method": "notifications/initialized"}))
         if isinstance(line, Http):

@@ -27,6 +27,9 @@ _OTHERS = (
     "secret list",
     "agent list",
     "key list",
+    "console --json",
+    "revoke agent another",
+    "stop",
     "apply --yes",
 )
 _FILES, _IN_A_FOLDER = 50_000, 25
@@ -39,12 +42,18 @@ def commands(bench: Bench):
         event = {"tool_name": "Read", "tool_input": {"file_path": f"{fresh(8)}.py"}}
         return timed(partial(project.run, "hook", input=json.dumps(event)))
 
+    def stop() -> float:
+        seconds = timed(project.run, "stop")
+        project.run("resume", "--yes")
+        return seconds
+
     for names, seconds, target in ((_QUICK, 4, 4), (_OTHERS, 8, None)):
-        arms = {name: partial(timed, project.run, *name.split()) for name in names}
-        arms |= {"hook": hook, "bare": partial(timed, bench.run, sys.executable, "-c", "pass")}
+        own = {"hook": hook, "stop": stop}
+        arms = {name: own.get(name, partial(timed, project.run, *name.split())) for name in names}
+        arms["bare"] = partial(timed, bench.run, sys.executable, "-c", "pass")
         turns = in_turns(arms, seconds, warm=1)
         for name in names:
-            what = f"`narrows {re.sub(r' (echo|--).*', '', name)}`"
+            what = f"`narrows {re.sub(r' (echo|agent|--).*', '', name)}`"
             yield Figure(what, turns.p50(name), "`python -c pass`", turns.p50("bare"), target)
 
 

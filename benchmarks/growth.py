@@ -14,6 +14,7 @@ from narrows.app.door import tenant_of
 from narrows.app.kernel import Kernel
 from narrows.audit.record import Record
 
+_AT_ONCE = 25
 _PAY = """
 tools.pay = { risk = "R1", readonly = true, args = { text = "content", vendor = { in = "all" } } }
 
@@ -45,8 +46,11 @@ def calls(bench: Bench):
     def after(count: int) -> Arm:
         unhurried = dict.fromkeys(("NARROWS_TASK_RATE", "NARROWS_TENANT_RATE"), "1000000")
         client = Project(bench, confined_echo() + ALLOW, **unhurried).apply().mcp()
-        for _ in range(count):
-            client.call("r1")
+        for _ in range(count // _AT_ONCE):
+            for _ in range(_AT_ONCE):
+                client.begin("r1")
+            answers = [json.decode(client.line.receive()) for _ in range(_AT_ONCE)]
+            assert all(answer["result"].keys() == {"content"} for answer in answers), answers
         return partial(client.call, "r1")
 
     small = with_rules(0, 10)
@@ -81,11 +85,11 @@ def _readers(bench: Bench, records: int) -> dict[str, Arm]:
     form = {"Origin": origin, "Content-Type": "application/x-www-form-urlencoded"}
     door = Http(origin + link.path, **form)
     base = json.decode(door.ask(f"secret={link.fragment}".encode()))["base"]
-    console = Http(origin, Cookie=door.response.getheader("Set-Cookie").partition(";")[0])
+    console = Http(origin, Cookie=door.response.headers["set-cookie"].partition(";")[0])
 
     def page(path: str) -> float:
         console.path = f"{base}/{path}"
-        return timed(console.ask, None, "GET")
+        return timed(console.ask, b"", "GET")
 
     return {
         "`narrows log`": partial(timed, project.run, "log"),

@@ -61,7 +61,7 @@ def latency(bench: Bench):
         "api": Http(f"{url}/api/v1/call", credential).echoes(_api_call),
         "api direct": Http(f"{origin}/echo").echoes(_api_call),
         "client": lambda: runner.run(by_client()),
-        "a2a": Http(f"{url}/a2a/peer", credential, **{"A2A-Version": "1.0"}).echoes(_a2a_message),
+        "a2a": _a2a(url, credential),
         "a2a direct": Http(f"{origin}/a2a").echoes(_a2a_message),
     }
     turns = in_turns(arms, 10)
@@ -73,6 +73,18 @@ def latency(bench: Bench):
     ):
         beside = "ContextForge", turns.p50("ContextForge", "direct"), target
         yield Figure(f"Added p50 of {way}", turns.p50(arm, direct), *beside)
+
+
+def messages(bench: Bench):
+    """Each A2A message has a child task, and the lease names an ended task for some minutes."""
+    origin, _ = bench.origin()
+    projects = {name: Project(bench, config(origin)).apply() for name in ("busy", "new")}
+    arms = {name: _a2a(each.serve(), each.credential()) for name, each in projects.items()}
+    for _ in range(1000):
+        arms["busy"]()
+    turns = in_turns(arms, 0, warm=5, least=50)
+    what = "An A2A message just after 1,000 others"
+    yield Figure(what, turns.p50("busy"), "the first ones", turns.p50("new"), 1.2)
 
 
 def mcp_arms(url: str, credential: str, origin: str, forge: str, token: str) -> dict[str, Arm]:
@@ -117,14 +129,13 @@ def crowd(urls: list[str], credential: str, tool: str) -> Arm:
     clients = [Mcp.at(urls[n % len(urls)], credential) for n in range(CLIENTS)]
 
     def turn() -> float:
-        for client in clients:  # a gateway may have closed it while the others had their turns
-            client.line.connection.close()
-            client.line.connection.connect()
+        for client in clients:  # a gateway could be closing it as idle at this very moment
+            client.line.connect()
         began, calls = time.perf_counter(), 0
         with selectors.DefaultSelector() as waiting:
             for client in clients:
                 client.begin(tool)
-                waiting.register(client.line.connection.sock, selectors.EVENT_READ, client)
+                waiting.register(client.line.socket, selectors.EVENT_READ, client)
             while waiting.get_map():
                 for key, _ in waiting.select():
                     key.data.finish()
@@ -145,6 +156,10 @@ def _pin(process: int, cores: list[int]) -> None:
 
 def _api_call(text: str) -> dict:
     return {"action": "api.find", "arguments": {"text": text}}
+
+
+def _a2a(url: str, credential: str) -> Arm:
+    return Http(f"{url}/a2a/peer", credential, **{"A2A-Version": "1.0"}).echoes(_a2a_message)
 
 
 def _a2a_message(text: str) -> dict:
