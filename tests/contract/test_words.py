@@ -3,7 +3,7 @@
 import pytest
 
 from narrows.contract.grant import Budget, busy
-from narrows.contract.identity import Agent, Identity, is_secure
+from narrows.contract.identity import Agent, Identity
 from narrows.contract.refusal import Escalated
 from narrows.contract.visible import visible
 from tests.contract.rig import TASK, code
@@ -37,13 +37,6 @@ def test_a_registered_agent_has_only_its_grants_and_a_stranger_is_of_the_highest
     identity.require_grant("stranger", "other")
     assert code(identity.require_grant, "known", "other") == "agent.grant"
     assert identity.tier(TASK) == "high"
-
-
-def test_a_secret_goes_only_over_tls_or_to_this_machine():
-    assert all(map(is_secure, ["https://a.example", "http://localhost:1", "http://[::1]/"]))
-    unsafe = ["http://a.example", "http://192.0.2.1", "ftp://localhost", "a.example"]
-    disguised = ["https://me@a.example", "https://:pw@a.example", " https://a.example"]
-    assert not any(map(is_secure, unsafe + disguised))
 
 
 def test_a_metered_budget_has_nothing_of_a_currency_that_it_does_not_name():

@@ -15,8 +15,8 @@ from narrows.adapters.oauth.gate import Gate
 from narrows.app.approvals import public_urls
 from narrows.app.kernel import Kernel
 from narrows.app.web import Web, loopback
-from narrows.contract.identity import is_loopback, is_secure
 from narrows.contract.refusal import Refused
+from narrows.wire.secure import is_loopback, is_secure
 
 # Each of these modules has `routes(served) -> list[BaseRoute]`.
 PARTS = (

@@ -25,7 +25,6 @@ from narrows.broker.tasks import State, Tasks, lock
 from narrows.broker.tripwire import Tripwire
 from narrows.contract.bundle import Sandbox
 from narrows.contract.canonical import Json, Object
-from narrows.contract.identity import Audience, Presented, Terms
 from narrows.contract.lease import Lease, Revocable, Timing
 from narrows.contract.published import Vouched
 from narrows.contract.refusal import Refused
@@ -34,6 +33,7 @@ from narrows.store.database import Store
 from narrows.store.keyring import Keyring
 from narrows.wire.bundles import Bundles
 from narrows.wire.clock import Clock
+from narrows.wire.credentials import Audience, Presented, Terms
 from narrows.wire.roles import Hidden, Intent, Outcome, Proposal, Ruling, Settled
 from narrows.wire.upstream import Reply
 

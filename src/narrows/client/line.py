@@ -15,8 +15,8 @@ from joserfc.jwk import ECKey
 
 from narrows.client.errors import Denied, Pending
 from narrows.contract.canonical import Object
-from narrows.contract.identity import is_secure
 from narrows.wire.dialer import CONNECT_SECONDS, client_tls
+from narrows.wire.secure import is_secure
 
 
 class Line:

@@ -11,15 +11,8 @@ from narrows.config.load import Loaded
 from narrows.config.schema import AgentTable, AttestorTable, KeysTable, ProviderTable
 from narrows.contract.bundle import OPERATOR
 from narrows.contract.canonical import Object
-from narrows.contract.identity import (
-    CLIENT,
-    Agent,
-    Attestor,
-    Identity,
-    Issuer,
-    Provider,
-    is_secure,
-)
+from narrows.contract.identity import CLIENT, Agent, Attestor, Identity, Issuer, Provider
+from narrows.wire.secure import is_secure
 
 _SPIFFE_ID = re.compile(r"spiffe://([a-z0-9._-]+)(/[\w.-]+)+", re.ASCII)
 

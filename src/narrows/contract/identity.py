@@ -1,10 +1,6 @@
 """I1: who the agents are, how each proves it, and who may hold which grant."""
 
-from ipaddress import ip_address
 from typing import Literal, get_args
-
-from ada_url import URL
-from msgspec import Struct
 
 from narrows.contract.canonical import Object
 from narrows.contract.manifest import Secret, Stated
@@ -12,9 +8,7 @@ from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 
 AgentTier = Literal["low", "medium", "high"]
-Audience = Literal["mcp", "model", "api", "a2a"]  # each is the first segment of its routes' paths
 
-AUDIENCES: frozenset[Audience] = frozenset(get_args(Audience))
 CLIENT = "client"  # the agent that every stock MCP client is, whatever it calls itself
 
 _TIERS: tuple[AgentTier, ...] = get_args(AgentTier)
@@ -78,46 +72,3 @@ class Identity(Stated, frozen=True):
                 f"The agent {agent} may not have the grant {grant:.80}.",
                 f"The operator can add it to `grants` under [agents.{agent}].",
             )
-
-
-class Proof(Struct, frozen=True):
-    """A `DPoP` header, and the request that it came with."""
-
-    raw: str
-    method: str
-    urls: tuple[str, ...]  # under each name of the listener
-
-
-class Terms(Struct, frozen=True, kw_only=True):
-    format: Literal[1] = 1
-    task: Task
-    audiences: frozenset[Audience]
-    key: str  # the thumbprint of the key that must be proven with it
-    vetted: bool  # issued under the registry, and so good only while the registry agrees
-    issued: float
-    expires: float
-
-
-class Presented(Struct, frozen=True, kw_only=True):
-    credential: str
-    audience: Audience
-    tenant: str | None  # the one that is served here; None where any is
-    proof: Proof | None = None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return False
-
-
-def is_secure(url: str) -> bool:
-    """Whether a secret may be sent there. A name before an @ could pass for the host."""
-    try:
-        parsed = URL(url)
-    except ValueError:
-        return False
-    local = parsed.protocol == "http:" and is_loopback(parsed.hostname)
-    plain = not (parsed.username or parsed.password) and url == url.strip()
-    return plain and (local or parsed.protocol == "https:")

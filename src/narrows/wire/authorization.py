@@ -10,9 +10,9 @@ from msgspec import Struct
 from yarl import URL
 
 from narrows.contract.canonical import Object
-from narrows.contract.identity import is_secure
 from narrows.contract.refusal import Refused
 from narrows.wire.dialer import Dialer
+from narrows.wire.secure import is_secure
 
 T = TypeVar("T")
 

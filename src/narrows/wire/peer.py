@@ -15,10 +15,10 @@ import aiohttp
 import msgspec
 from msgspec import Struct
 
-from narrows.contract.identity import Presented, Terms
 from narrows.contract.lease import Timing
 from narrows.contract.refusal import Refused
 from narrows.wire.clock import Clock
+from narrows.wire.credentials import Presented, Terms
 from narrows.wire.dialer import Dialer
 from narrows.wire.files import write_durably
 from narrows.wire.roles import Broker, Unreachable

@@ -7,12 +7,12 @@ from msgspec import Struct
 from narrows.contract.bundle import Bundle
 from narrows.contract.canonical import Json
 from narrows.contract.decide import Decision
-from narrows.contract.identity import Audience, Presented, Terms
 from narrows.contract.lease import Health
 from narrows.contract.prepare import Prepared
 from narrows.contract.refusal import Refused
 from narrows.contract.request import RequestHash
 from narrows.contract.task import Authority, Task
+from narrows.wire.credentials import Audience, Presented, Terms
 from narrows.wire.keeper import LeaseIssuer
 from narrows.wire.keys import KeyIssuer
 from narrows.wire.upstream import Reply

@@ -10,11 +10,11 @@ from starlette.routing import Route
 from narrows.adapters.api import messages
 from narrows.adapters.oauth.gate import Gate
 from narrows.contract.canonical import Object
-from narrows.contract.identity import Terms
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.point.point import Point
 from narrows.wire.clock import Clock
+from narrows.wire.credentials import Terms
 from narrows.wire.steward import Steward
 
 PREFIX = "/api/v1"

@@ -17,8 +17,9 @@ from narrows.broker.identity.service import Identities
 from narrows.broker.identity.workloads import Evidence, Svid
 from narrows.contract.bundle import Bundle
 from narrows.contract.canonical import Object, parse
-from narrows.contract.identity import AUDIENCES, CLIENT, Audience
+from narrows.contract.identity import CLIENT
 from narrows.contract.refusal import Refused
+from narrows.wire.credentials import AUDIENCES, Audience
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 
 from narrows.broker.identity.jose import ALGORITHMS
-from narrows.contract.identity import Audience, Presented, Proof, Terms
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
+from narrows.wire.credentials import Audience, Presented, Proof, Terms
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 

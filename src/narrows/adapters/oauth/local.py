@@ -16,8 +16,8 @@ from narrows.adapters.oauth.messages import Attestation
 from narrows.broker.identity.dpop import proven_key
 from narrows.broker.identity.service import Identities
 from narrows.broker.identity.workloads import Evidence, Svid
-from narrows.contract.identity import Proof
 from narrows.contract.refusal import Refused
+from narrows.wire.credentials import Proof
 from narrows.wire.home import short_address
 
 _PATIENCE_SECONDS = 5

@@ -8,8 +8,8 @@ from narrows.adapters.a2a.peers import Peers
 from narrows.adapters.builtin.tools import require_in_sight
 from narrows.app.facts import services
 from narrows.app.kernel import Kernel
-from narrows.contract.identity import AUDIENCES
 from narrows.contract.refusal import Refused
+from narrows.wire.credentials import AUDIENCES
 from narrows.wire.upstream import Cleared, Unsent
 
 

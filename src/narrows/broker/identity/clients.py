@@ -18,8 +18,9 @@ from narrows.broker.identity.registry import Principal, may_hold, registered, re
 from narrows.broker.identity.seals import Seals
 from narrows.broker.identity.tickets import Tickets, new_family
 from narrows.contract.bundle import Bundle
-from narrows.contract.identity import CLIENT, is_secure
+from narrows.contract.identity import CLIENT
 from narrows.contract.refusal import Refused
+from narrows.wire.secure import is_secure
 
 Address = Annotated[str, Meta(pattern=r"^[!-~]{1,400}$")]
 

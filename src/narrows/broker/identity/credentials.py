@@ -8,12 +8,12 @@ from narrows.broker.identity.dpop import proven_key, require_key
 from narrows.broker.identity.registry import Principal, require_issuable
 from narrows.broker.statements import Statements
 from narrows.contract.canonical import digest
-from narrows.contract.identity import AUDIENCES, Audience, Presented, Terms
 from narrows.contract.lease import ended
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.store.database import Store
 from narrows.wire.clock import Clock
+from narrows.wire.credentials import AUDIENCES, Audience, Presented, Terms
 
 LONGEST = 30 * 86_400  # a task's own minutes still bound every call
 

@@ -9,9 +9,9 @@ from msgspec import Meta, Struct
 
 from narrows.broker.identity.jose import LEEWAY, Unverified
 from narrows.contract.canonical import digest
-from narrows.contract.identity import Proof
 from narrows.contract.refusal import Refused
 from narrows.store.database import Store
+from narrows.wire.credentials import Proof
 
 _FRESH_SECONDS = 60
 _EACH_TIME = "Make one for each request."

@@ -14,9 +14,9 @@ from narrows.broker.identity.registry import Principal, registered, require_issu
 from narrows.broker.identity.workloads import Workloads, spiffe_id
 from narrows.contract.bundle import Bundle
 from narrows.contract.canonical import Object
-from narrows.contract.identity import AUDIENCES, Audience, Terms
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
+from narrows.wire.credentials import AUDIENCES, Audience, Terms
 
 Delegate = Callable[[Task, Object], Awaitable[Task]]  # from a parent, and what it wishes
 

@@ -11,9 +11,10 @@ from msgspec import Struct
 from narrows.broker.identity.jose import Claims, Unverified
 from narrows.contract.bundle import Bundle, Records
 from narrows.contract.canonical import Object
-from narrows.contract.identity import Issuer, is_secure
+from narrows.contract.identity import Issuer
 from narrows.contract.refusal import Refused
 from narrows.wire.clock import Clock
+from narrows.wire.secure import is_secure
 from narrows.wire.services import Services
 
 T = TypeVar("T")

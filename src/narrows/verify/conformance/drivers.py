@@ -14,13 +14,13 @@ from narrows.adapters.a2a import card
 from narrows.adapters.mcp.revisions import CAPABILITIES, REVISION, STATELESS
 from narrows.contract.canonical import Json, Object, parse
 from narrows.contract.decide import Allow
-from narrows.contract.identity import Presented
 from narrows.contract.kinds import Place
 from narrows.contract.lease import Health
 from narrows.contract.prepare import prepare
 from narrows.contract.refusal import Refused
 from narrows.resource import Guard
 from narrows.verify.conformance.bench import TENANT, Bench
+from narrows.wire.credentials import Presented
 from narrows.wire.roles import Outcome, Proposal
 from narrows.wire.upstream import Reply
 
