@@ -50,6 +50,8 @@ class Bank:
 
     async def call(self, gateway, tool, **arguments):
         """The code of the refusal, or "ok"."""
+        if tool == "R2":
+            arguments.setdefault("amount", "0 USD")
         try:
             async with self._http.post(
                 f"{gateway.url}/api/v1/call",

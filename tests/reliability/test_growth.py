@@ -15,7 +15,8 @@ CONFIG = """
 [servers.mail]
 command = ["mail"]
 tools.read = { risk = "R1", returns = { class = "mail", hidden = ["body"] } }
-tools.draft = { risk = "R2", undo = "manual", returns = { creates = { id = "id" } } }
+tools.edit = { args = { id = "id" } }
+tools.draft = { undo = "manual", returns = { creates = { id = "id" }, usable_as = ["edit.id"] } }
 tools.send = { risk = "R2", args = { to = "email" } }
 
 [classes.mail]

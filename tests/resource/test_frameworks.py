@@ -76,7 +76,8 @@ async def test_text_in_a_path_a_query_or_a_body_arrives_as_it_was_hashed(rig, ap
     for action, arguments in calls:
         assert await rig.call(action, **arguments) is None
     assert api[1] == [arguments for _, arguments in calls]
-    assert await code(rig.call("api.find", id=7)) == "request.schema"
+    await rig.call("api.find", id=7)
+    assert api[1][-1] == {"id": "7"}
 
 
 async def test_a_call_that_goes_round_the_kernel_reaches_no_handler(rig, api):

@@ -117,8 +117,8 @@ def _fields(case: Case, content: bool) -> Iterator[Field]:
         yield _target(case, target)
     shown = Counter(target.argument for target in call.targets)
     for name, raw in arguments.items() if content else ():
-        items = raw if isinstance(raw, list) else [raw]
-        if not shown[name] == len(items) > 0 or any(isinstance(i, list | dict) for i in items):
+        items = (raw or [None]) if isinstance(raw, list) else [raw]
+        if shown[name] != len(items) or any(isinstance(i, list | dict) for i in items):
             value = prose(raw) if isinstance(raw, str) else _json(raw)
             yield Field(
                 name=exact(name),
