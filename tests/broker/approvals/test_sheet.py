@@ -50,6 +50,7 @@ async def test_nothing_is_shortened_or_left_out(office):
         ("long", "y" * 20_000),
         ("nested", '[["deep"],null]'),
         ("nested", "deep"),
+        ("nested", "null"),
         ("none", "null"),
         ("to", "a@example.com"),
         ("to", "b@example.com"),
