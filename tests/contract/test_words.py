@@ -27,6 +27,7 @@ def test_a_recorded_refusal_is_a_copy_that_says_the_same():
     (refusal := Escalated("needs.approve", "Why.", "How.")).pending = "p"
     copy = refusal.recorded("log-1")
     assert copy.decision() == {"outcome": "escalate", "code": "needs.approve", "id": "log-1"}
+    assert copy.said() == {"code": "needs.approve", "reason": "Why.", "remedy": "How."}
     assert (str(copy), copy.remedy, copy.pending, refusal.id) == ("Why. How.", "How.", "p", "")
     assert busy(2).code == "budget.concurrency" and "2 calls" in busy(2).reason
 

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,12 +15,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from narrows.app import telemetry
 from narrows.app.components import Components
 from narrows.app.door import door
 from narrows.app.kernel import Kernel
 from narrows.app.local import ROLE, on_signal
 from narrows.app.premises import read_premises
-from narrows.app.serve import Listening, bind, serving
+from narrows.app.serve import Listening, Part, bind, serving
 from narrows.contract.canonical import Object
 from narrows.contract.lease import Health
 from narrows.contract.refusal import Refused
@@ -33,10 +33,6 @@ from narrows.wire.steward import Steward
 
 Role = Literal["control", "broker", "gateway"]
 
-_ROUTES = {
-    "broker": ("identity", "resource_api", "telemetry", "doctor.rounds"),
-    "gateway": ("gateways", "telemetry"),
-}
 _DRAIN_SECONDS = 2
 
 
@@ -71,8 +67,7 @@ async def play(home: Path, post: Post, tell: Callable[[Object], None]) -> None:
                 }
             )
         if post.role != "control" and await _applied(kernel, post.tenant, leave):
-            parts = [import_module(f"narrows.app.{name}").routes for name in _ROUTES[post.role]]
-            parts.append(lambda served: health)
+            parts = [*_parts(post.role), lambda served: health]
             served = await stack.enter_async_context(
                 serving(kernel, post.tenant, post.listening, parts)
             )
@@ -173,3 +168,15 @@ def _setting(name: str, what: str) -> str:
     if not (value := os.environ.pop(name, "")):
         raise Refused("fleet.setting", f"This role needs {name}.", f"Set it to {what}.")
     return value
+
+
+def _parts(role: Role) -> list[Part]:
+    """Each role imports only what it serves."""
+    if role == "gateway":
+        from narrows.app import gateways
+
+        return [gateways.routes, telemetry.routes]
+    from narrows.app import identity, resource_api
+    from narrows.app.doctor import rounds
+
+    return [identity.routes, resource_api.routes, telemetry.routes, rounds.routes]

@@ -91,7 +91,11 @@ class Kernel:
 
     @property
     def steward(self) -> Steward:
-        return self._steward or self.part(import_module("narrows.app.steward").Steward)
+        if self._steward:
+            return self._steward
+        from narrows.app import steward  # it imports `Kernel`
+
+        return self.part(steward.Steward)
 
     @property
     def broker(self) -> Broker:

@@ -98,8 +98,7 @@ def _routes(kernel: Kernel) -> list[Route]:
                 )
                 return JSONResponse(await serve(kernel, resource, await _read(request)))
             except Refused as refusal:
-                said = {"code": refusal.code, "reason": refusal.reason, "remedy": refusal.remedy}
-                return JSONResponse(said, *answer(refusal))
+                return JSONResponse(refusal.said(), *answer(refusal))
 
         return Route(f"{API}/{name}", endpoint, methods=["POST"])
 

@@ -4,7 +4,6 @@ import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from ada_url import URL
@@ -17,15 +16,6 @@ from narrows.app.kernel import Kernel
 from narrows.app.web import Web, loopback
 from narrows.contract.refusal import Refused
 from narrows.wire.secure import is_loopback, is_secure
-
-# Each of these modules has `routes(served) -> list[BaseRoute]`.
-PARTS = (
-    "narrows.app.gateways",  # routes are tried in order, and every call takes one of these
-    "narrows.app.identity",
-    "narrows.app.resource_api",
-    "narrows.app.telemetry",
-    "narrows.app.doctor.rounds",
-)
 
 _DRAIN_SECONDS = 10  # for requests that are under way when it stops
 
@@ -53,6 +43,14 @@ class Served:
 Part = Callable[[Served], Sequence[BaseRoute]]
 
 
+def _every_part() -> list[Part]:
+    """Routes are tried in order, and every call takes one of the gateways'."""
+    from narrows.app import gateways, identity, resource_api, telemetry  # they import `Served`
+    from narrows.app.doctor import rounds
+
+    return [gateways.routes, identity.routes, resource_api.routes, telemetry.routes, rounds.routes]
+
+
 @asynccontextmanager
 async def serving(
     kernel: Kernel, tenant: str, listening: Listening, parts: Sequence[Part] | None = None
@@ -65,7 +63,7 @@ async def serving(
         web = Web(kernel)
         gate = Gate(tenant, web, kernel.point.broker.identify)
         served = Served(kernel, tenant, listening, web, gate, closing)
-        for part in parts or [import_module(name).routes for name in PARTS]:
+        for part in parts or _every_part():
             web.mount(*part(served))
         urls[tenant] = await listen(web, listening)
         try:

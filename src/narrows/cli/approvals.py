@@ -64,11 +64,11 @@ def enrol_terminal(config: str | None, person: str = "") -> tuple[str, str]:
     from narrows.broker.approvals.terminal import TerminalKey
 
     person = ask(config, "approvals.person", name=person)
-    passphrase = _passphrase(f"Choose the passphrase with which {person} approves: ")
+    passphrase = ask_passphrase(f"Choose the passphrase with which {person} approves: ")
     if len(passphrase) < _SHORTEST_PASSPHRASE:
         reason = f"The passphrase has fewer than {_SHORTEST_PASSPHRASE} characters."
         raise Refused("key.passphrase", reason, "Run `narrows enrol` with a longer one.")
-    if _passphrase("Type it again: ") != passphrase:
+    if ask_passphrase("Type it again: ") != passphrase:
         raise Refused("key.passphrase", "The two differ.", "Run `narrows enrol` again.")
     key = TerminalKey()
     locked = key.lock(passphrase)
@@ -136,7 +136,7 @@ def _approve(options: Namespace) -> None:
         what = "that for the WHOLE TASK"
         lines += ["", *_row("For task", sheet["conditions"][index]["for_task"])]
     print(*lines, "", sep="\n", file=sys.stderr)
-    passphrase = _passphrase(f"Passphrase of {key['person']}, to approve {what}: ")
+    passphrase = ask_passphrase(f"Passphrase of {key['person']}, to approve {what}: ")
     unlocked = TerminalKey.unlock(key["locked"], passphrase)
 
     # An id names one request for good, so this is the ceremony of what was just shown.
@@ -221,7 +221,7 @@ def _when(seconds: float, form: str) -> str:
     return time.strftime(form, time.localtime(seconds))
 
 
-def _passphrase(prompt: str) -> str:
+def ask_passphrase(prompt: str) -> str:
     _require_terminal()
     try:
         return getpass.getpass(prompt)

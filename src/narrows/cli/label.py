@@ -1,7 +1,7 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-from narrows.cli.approvals import _passphrase
+from narrows.cli.approvals import ask_passphrase
 from narrows.cli.output import confirm, emit, report, say, subcommand, table
 from narrows.contract.visible import visible
 from narrows.wire.link import ask
@@ -41,7 +41,7 @@ def _clear(options: Namespace) -> None:
         from narrows.broker.approvals.ceremony import Ceremony
         from narrows.broker.approvals.terminal import TerminalKey
 
-        passphrase = _passphrase(
+        passphrase = ask_passphrase(
             f"Clear {what}? Passphrase, if {visible(key['person'])} approves: "
         )
         unlocked = TerminalKey.unlock(key["locked"], passphrase)

@@ -21,6 +21,9 @@ class Refused(Exception):
         copy.pending = self.pending
         return copy
 
+    def said(self) -> dict[str, str]:
+        return {"code": self.code, "reason": self.reason, "remedy": self.remedy}
+
     def decision(self) -> dict[str, str]:
         """What every protocol tells a program about this refusal."""
         return {"outcome": self.outcome, "code": self.code, "id": self.id}

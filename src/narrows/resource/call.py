@@ -48,15 +48,15 @@ class Call(Struct, frozen=True):
         ]
         if len(relied_on) != 1:
             reason = f"The call was decided on {len(relied_on)} such rows of {records}, not one."
-            raise self._error(Refused("records.unbound", reason))
+            raise self.error(Refused("records.unbound", reason))
         if (not version and version != 0) or relied_on[0] != str(version):
             reason = f"The record in {records} has changed since the call was decided."
-            raise self._error(Refused("records.stale", reason, "Send the call again."))
+            raise self.error(Refused("records.stale", reason, "Send the call again."))
 
     def require_attested(self, verifier: str) -> None:
         if all(each.verifier != verifier for each in self.attestations):
             reason = f"The verifier {verifier} has not confirmed this call."
-            raise self._error(Refused("attestation.missing", reason))
+            raise self.error(Refused("attestation.missing", reason))
 
-    def _error(self, refusal: Refused) -> Exception:
+    def error(self, refusal: Refused) -> Exception:
         return self.as_error(refusal) if self.as_error else refusal

@@ -28,7 +28,7 @@ async def acting_for(
     `task`, `action` and `request`. All of it ends with the transaction, so pools are safe.
     """
     if not role:
-        raise call._error(Refused("rows.role", f"{call.principal:.80} has no role in this store."))
+        raise call.error(Refused("rows.role", f"{call.principal:.80} has no role in this store."))
     if connection.is_in_transaction():
         raise RuntimeError("acting_for begins the transaction, so that the role ends with it")
     settings = {
@@ -45,10 +45,10 @@ async def acting_for(
             if not await connection.fetchval(_BOUND, role):
                 reason = f"Row security does not bind the role {role:.80}."
                 remedy = "Use one that owns no table, and is neither SUPERUSER nor BYPASSRLS."
-                raise call._error(Refused("rows.role", reason, remedy))
+                raise call.error(Refused("rows.role", reason, remedy))
             yield
     except Exception as error:
         if getattr(error, "sqlstate", "") != "42501":  # insufficient_privilege
             raise
         reason = f"The store does not give this to {call.principal:.80}."
-        raise call._error(Refused("rows.forbidden", reason)) from error
+        raise call.error(Refused("rows.forbidden", reason)) from error

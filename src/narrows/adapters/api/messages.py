@@ -34,8 +34,7 @@ def answer(body: object, status: int = 200, headers: dict[str, str] | None = Non
 
 
 def told(refusal: Refused) -> Object:
-    said = {"reason": refusal.reason, "remedy": refusal.remedy, "pending": refusal.pending}
-    return refusal.decision() | said
+    return refusal.decision() | refusal.said() | {"pending": refusal.pending}
 
 
 def refused(refusal: Refused) -> Response:

@@ -109,5 +109,4 @@ def ours(refusal: Refused) -> bool:
 
 def said(refusal: Refused, error: str) -> dict[str, str]:
     """OAuth's two fields, and narrows's three."""
-    ours = {"code": refusal.code, "reason": refusal.reason, "remedy": refusal.remedy}
-    return {"error": error, "error_description": str(refusal), **ours}
+    return {"error": error, "error_description": str(refusal), **refusal.said()}

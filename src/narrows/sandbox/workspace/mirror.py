@@ -28,7 +28,7 @@ from narrows.sandbox.workspace.tree import (
 )
 from narrows.sandbox.workspace.watch import Watch
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _IN_THE_WAY = (errno.EEXIST, errno.ENOTDIR, errno.ENOTEMPTY, errno.ELOOP)
 MAX_DEPTH = 100
@@ -88,7 +88,7 @@ class Mirror:
             self._failures[path] += 1
             if isinstance(error, Changed) or self._failures[path] < 3:  # Most often a lost race.
                 self.writes.paths.add(path)
-            log.debug("%r is not in step yet: %s", path, error)
+            logger.debug("%r is not in step yet: %s", path, error)
             with suppress(OSError):
                 if self._layers.layer.stamp(path) is None:
                     return

@@ -18,7 +18,7 @@ from narrows.sandbox.workspace.staged import Staged
 from narrows.sandbox.workspace.tree import Tree, is_folder
 from narrows.sandbox.workspace.watch import Changes, Watch
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _WATCHED = ("refs", "reftable", "hooks", "info")
 
@@ -101,7 +101,7 @@ class Repository:
             try:
                 step()
             except (OSError, ValueError) as error:  # Most often a lock that git will soon drop.
-                log.debug("The repository is not in step yet: %s", error)
+                logger.debug("The repository is not in step yet: %s", error)
                 self.stuck = True
         self._private.save()
 

@@ -24,7 +24,7 @@ from narrows.sandbox.workspace.tree import Tree
 from narrows.sandbox.workspace.view import View, lock, make_readable
 from narrows.sandbox.workspace.watch import Watch
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _LULL = 0.05  # Seconds for which a change may wait, so that a short-lived file never crosses.
 _RETRY = 1.0
@@ -157,7 +157,7 @@ class Workspace:
             try:
                 self.sync(retry=retry)
             except Exception:  # Whatever the sandbox has left, the rest of its work must cross.
-                log.exception("A writable folder is out of step")
+                logger.exception("A writable folder is out of step")
                 stop.poll(_RETRY * 1000)
             cost = time.monotonic() - began
 
@@ -183,7 +183,9 @@ class Workspace:
             for view in self._views:
                 view.finish()
                 if view.stuck:
-                    log.warning("Some work could not be carried over yet. It is in %s", view.home)
+                    logger.warning(
+                        "Some work could not be carried over yet. It is in %s", view.home
+                    )
                 else:
                     finished.append(view)
         finally:
@@ -227,7 +229,7 @@ def _resume(state: Path, home: Path) -> None:
             raise
         workspace._finish()
     except (OSError, ValueError):
-        log.exception("The work in %s could not be recovered", home)
+        logger.exception("The work in %s could not be recovered", home)
 
 
 @contextmanager
