@@ -1,26 +1,9 @@
 """What the contract says to people and programs, and whom it believes."""
 
-import pytest
-
 from narrows.contract.grant import Budget, busy
 from narrows.contract.identity import Agent, Identity
 from narrows.contract.refusal import Escalated
-from narrows.contract.visible import visible
 from tests.contract.rig import TASK, code
-
-
-@pytest.mark.parametrize(
-    ("text", "options", "shown"),
-    [
-        ("plain", {}, "plain"),
-        ("café\x1b\u202e\u2800\ufe0f", {}, "café⟨U+001B⟩⟨U+202E⟩⟨U+2800⟩⟨U+FE0F⟩"),
-        ("p\u0430y", {"exact": True}, "p⟨U+0430⟩y"),
-        ("a\n\t\r", {"lines": True}, "a\n\t⟨U+000D⟩"),
-        ("a\n", {}, "a⟨U+000A⟩"),
-    ],
-)
-def test_nothing_unseen_reaches_a_person(text, options, shown):
-    assert visible(text, **options) == shown
 
 
 def test_a_recorded_refusal_is_a_copy_that_says_the_same():

@@ -2,7 +2,7 @@
 
 import logging
 
-from narrows.contract.visible import visible
+from narrows.wire.visible import visible
 
 
 class AsText(logging.Formatter):

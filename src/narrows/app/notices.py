@@ -19,8 +19,8 @@ from narrows.app.kernel import Kernel
 from narrows.broker.intents import Pending
 from narrows.contract.bundle import Bundle
 from narrows.contract.refusal import Refused
-from narrows.contract.visible import visible
 from narrows.wire.dialer import Dialer
+from narrows.wire.visible import visible
 
 logger = logging.getLogger(__name__)
 

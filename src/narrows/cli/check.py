@@ -1,8 +1,8 @@
 from argparse import ArgumentParser, Namespace
 
 from narrows.cli.output import add_json, emit, say
-from narrows.contract.visible import visible
 from narrows.wire.link import ask
+from narrows.wire.visible import visible
 
 COLOURS = {"allow": "green", "escalate": "yellow", "deny": "red"}
 

@@ -4,8 +4,8 @@ import os
 from argparse import ArgumentParser, Namespace
 
 from narrows.cli.output import add_json, emit, progress, say, table
-from narrows.contract.visible import visible
 from narrows.wire.link import ask
+from narrows.wire.visible import visible
 
 _COLOURS = {"high": "red", "medium": "yellow", "low": "dim"}
 

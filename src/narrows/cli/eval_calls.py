@@ -4,8 +4,8 @@ from contextlib import nullcontext
 from typing import Any
 
 from narrows.cli.output import emit, progress, say, table
-from narrows.contract.visible import visible
 from narrows.wire.link import find_config
+from narrows.wire.visible import visible
 
 PROFILES = ("none", "strict", "records", "generic")
 SUITES = ("workspace", "travel", "banking", "slack")

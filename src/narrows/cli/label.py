@@ -3,8 +3,8 @@ from argparse import ArgumentParser, Namespace
 
 from narrows.cli.approvals import ask_passphrase
 from narrows.cli.output import confirm, emit, report, say, subcommand, table
-from narrows.contract.visible import visible
 from narrows.wire.link import ask
+from narrows.wire.visible import visible
 
 
 def add_label(parser: ArgumentParser) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 from narrows.cli.check import COLOURS
 from narrows.cli.evidence import add_evidence
 from narrows.cli.output import add_json, emit, say
-from narrows.contract.visible import visible
 from narrows.wire.link import ask
+from narrows.wire.visible import visible
 
 
 def add_log(parser: ArgumentParser) -> None:

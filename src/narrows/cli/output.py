@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from narrows.cli.main import add_config
 from narrows.contract.refusal import Refused
-from narrows.contract.visible import visible
+from narrows.wire.visible import visible
 
 _COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
 

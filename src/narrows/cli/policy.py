@@ -7,9 +7,9 @@ from argparse import ArgumentParser, Namespace
 from msgspec import structs
 
 from narrows.cli.output import emit, say, subcommand
-from narrows.contract.visible import visible
 from narrows.verify import policy_cases
 from narrows.wire.link import find_config
+from narrows.wire.visible import visible
 
 
 def add_policy(parser: ArgumentParser) -> None:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from narrows.cli.output import add_json, emit, report, say, subcommand, table
 from narrows.contract.refusal import Refused
-from narrows.contract.visible import visible
 from narrows.sandbox.workspace import recover, review, state_dir
 from narrows.sandbox.workspace.held import Shelf
 from narrows.wire.home import SANDBOX_SOCKET, home
 from narrows.wire.link import find_config
+from narrows.wire.visible import visible
 
 
 def add_review(parser: argparse.ArgumentParser) -> None:

@@ -16,7 +16,7 @@ from narrows.contract.constraint import Constraint, Option, Range, within
 from narrows.contract.grant import Grant, Limits, Permit, Rules
 from narrows.contract.kinds import write_money
 from narrows.contract.manifest import Server, Tool
-from narrows.contract.visible import visible
+from narrows.wire.visible import visible
 
 Direction = Literal["widens", "narrows", "changes"]
 

@@ -18,7 +18,7 @@ from narrows.contract.kinds import Place, read, write_money
 from narrows.contract.manifest import Tool
 from narrows.contract.refusal import Refused
 from narrows.contract.trusted import TrustedBundle
-from narrows.contract.visible import visible
+from narrows.wire.visible import visible
 
 
 class Way(Struct, frozen=True):

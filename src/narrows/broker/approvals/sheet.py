@@ -17,8 +17,8 @@ from narrows.contract.canonical import Json, canonical
 from narrows.contract.kinds import Value
 from narrows.contract.manifest import UNDECLARED
 from narrows.contract.needs import Need
-from narrows.contract.visible import visible
 from narrows.wire.roles import Origin
+from narrows.wire.visible import visible
 
 _LIKE_LATIN = {"ARMENIAN", "CHEROKEE", "COPTIC", "CYRILLIC", "GREEK", "LISU"}
 _EDGE_SPACES = re.compile(r"\A +|(?<! ) +\Z")

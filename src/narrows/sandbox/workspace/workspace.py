@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Self
 
 from narrows.contract.refusal import Refused
-from narrows.contract.visible import visible
 from narrows.sandbox.workspace.held import Shelf
 from narrows.sandbox.workspace.namespace import Namespace
 from narrows.sandbox.workspace.review import pending
 from narrows.sandbox.workspace.tree import Tree
 from narrows.sandbox.workspace.view import View, lock, make_readable
 from narrows.sandbox.workspace.watch import Watch
+from narrows.wire.visible import visible
 
 logger = logging.getLogger(__name__)
 
