@@ -3,14 +3,13 @@
 I3: an alert leaves the kernel, so it holds nothing that an agent wrote.
 """
 
-import asyncio
 import logging
-from collections.abc import Coroutine
 from math import inf
 from typing import TYPE_CHECKING
 
 from narrows.audit.record import Record
 from narrows.contract.refusal import Refused
+from narrows.wire.background import Background
 
 if TYPE_CHECKING:
     from narrows.app.kernel import Kernel
@@ -34,13 +33,14 @@ def wire(kernel: "Kernel") -> None:
 
 class Alerts:
     def __init__(self, kernel: "Kernel") -> None:
-        self._kernel, self._work = kernel, set[asyncio.Task[None]]()
+        self._kernel = kernel
+        self._work = Background(lambda error: logger.warning("an alert was not sent: %s", error))
         self._told: dict[tuple[str, ...], float] = {}
-        kernel.closing.push_async_callback(self._close)
+        kernel.closing.push_async_callback(self._work.cancel)
 
     def hear(self, record: Record) -> None:
         if record.kind == "alert":
-            self._spawn(self._send(record))
+            self._work.spawn(self._send(record))
         elif record.outcome == "violated":
             reason = f"{record.action} ran, but its result is not what was allowed."
             self._raise(record.tenant, record.code, reason, record.task, record.cause)
@@ -62,7 +62,7 @@ class Alerts:
         alert = Record(
             tenant=tenant, kind="alert", task=task, code=code, reason=reason, cause=cause
         )
-        self._spawn(self._write(alert))
+        self._work.spawn(self._write(alert))
 
     async def _write(self, alert: Record) -> None:
         try:
@@ -93,17 +93,3 @@ class Alerts:
             await kernel.log.write(
                 Record(tenant=alert.tenant, kind="webhook.failed", detail=detail)
             )
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        self._work.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._done)
-
-    def _done(self, task: asyncio.Task[None]) -> None:
-        self._work.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            logger.warning("an alert was not sent: %s", error)
-
-    async def _close(self) -> None:
-        for task in self._work:
-            task.cancel()
-        await asyncio.gather(*self._work, return_exceptions=True)

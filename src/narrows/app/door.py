@@ -25,6 +25,7 @@ from narrows.app.kernel import Kernel
 from narrows.contract.canonical import MAX_BYTES, Json, Object, digest, parse
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
+from narrows.wire.background import Background
 from narrows.wire.home import short_address
 
 Operation = TypeVar("Operation", bound=Callable[..., Awaitable[Any]])
@@ -128,7 +129,7 @@ async def door(
     make_way: Callable[[], Awaitable[bool]] | None = None,
 ) -> AsyncIterator[set[asyncio.Task[None]]]:
     """Listens at `path` while it is entered, and yields the visits that are under way."""
-    loop, visits = asyncio.get_running_loop(), set[asyncio.Task[None]]()
+    loop, visits = asyncio.get_running_loop(), Background()
 
     def admit() -> None:
         with suppress(OSError):
@@ -137,9 +138,7 @@ async def door(
                 connection.close()
                 return
             connection.setblocking(False)
-            attending = _attend(Visit(kernel, connection, task, make_way=make_way))
-            visits.add(visit := loop.create_task(attending))
-            visit.add_done_callback(visits.discard)
+            visits.spawn(_attend(Visit(kernel, connection, task, make_way=make_way)))
 
     path.unlink(missing_ok=True)
     with socket.socket(socket.AF_UNIX) as listener:
@@ -154,9 +153,7 @@ async def door(
         finally:
             loop.remove_reader(listener.fileno())
             path.unlink(missing_ok=True)
-            for visit in visits:
-                visit.cancel()
-            await asyncio.gather(*visits, return_exceptions=True)
+            await visits.cancel()
 
 
 def _is_ours(connection: socket.socket) -> bool:

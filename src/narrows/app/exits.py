@@ -17,6 +17,7 @@ from narrows.adapters.egress.tls import Authority
 from narrows.app.kernel import Kernel
 from narrows.contract.bundle import Bundle
 from narrows.contract.task import Task
+from narrows.wire.background import Background
 from narrows.wire.upstream import Cleared
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Exits:
         self._authority = Authority(task.id)
         self.authority = self._authority.pem
         self._listeners: list[socket.socket] = []
-        self._running: set[asyncio.Task[None]] = set()
+        self._running = Background()
 
     async def serve(
         self,
@@ -57,15 +58,13 @@ class Exits:
         for listener, attend in doors:
             if listener:
                 self._listeners.append(listener)
-                self._spawn(self._accept(listener, attend))
+                self._running.spawn(self._accept(listener, attend))
 
     def opened(self, cleared: Cleared) -> AbstractContextManager[None]:
         return self._passage.serving(cleared)
 
     async def close(self) -> None:
-        for running in self._running:
-            running.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
+        await self._running.cancel()
         for listener in self._listeners:
             listener.close()
 
@@ -80,7 +79,7 @@ class Exits:
                 room.release()
                 await asyncio.sleep(1)
             else:
-                self._spawn(attend(accepted)).add_done_callback(lambda _: room.release())
+                self._running.spawn(attend(accepted)).add_done_callback(lambda _: room.release())
 
     async def _attend_egress(self, accepted: socket.socket) -> None:
         await Conversation(self._passage, self._authority, accepted).hold()
@@ -132,8 +131,3 @@ class Exits:
             server_header=False,
             timeout_keep_alive=IDLE_SECONDS,
         )
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._running.add(running := asyncio.create_task(work))
-        running.add_done_callback(self._running.discard)
-        return running

@@ -19,6 +19,7 @@ from narrows.app.kernel import Kernel
 from narrows.broker.intents import Pending
 from narrows.contract.bundle import Bundle
 from narrows.contract.refusal import Refused
+from narrows.wire.background import Background
 from narrows.wire.dialer import Dialer
 from narrows.wire.visible import visible
 
@@ -32,8 +33,8 @@ _MAC_SCRIPT = f'on run argv\ndisplay notification (item 1 of argv) with title "{
 
 class Notices:
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel, self._sending = kernel, set[asyncio.Task[None]]()
-        kernel.closing.push_async_callback(self._close)
+        self._kernel, self._sending = kernel, Background()
+        kernel.closing.push_async_callback(self._sending.cancel)
 
     def announce(self, bundle: Bundle, pending: Pending) -> None:
         if all(need.kind == "attest" for need in pending.needs):
@@ -41,8 +42,7 @@ class Notices:
         settings = bundle.approvals
         for wanted, send in ((settings.desktop, self._desktop), (settings.webhook, self._webhook)):
             if wanted:
-                self._sending.add(task := asyncio.create_task(_try(send, bundle, pending)))
-                task.add_done_callback(self._sending.discard)
+                self._sending.spawn(_try(send, bundle, pending))
 
     async def _sentence(self, pending: Pending) -> tuple[str, str]:
         request = pending.request
@@ -83,11 +83,6 @@ class Notices:
             await self._kernel.broker.event(
                 bundle.tenant, "webhook.failed", request.task, pending=notice["id"], why=trouble
             )
-
-    async def _close(self) -> None:
-        for task in self._sending:
-            task.cancel()
-        await asyncio.gather(*self._sending, return_exceptions=True)
 
 
 async def post_signed(kernel: Kernel, bundle: Bundle, url: str, secret: str, notice: object) -> str:

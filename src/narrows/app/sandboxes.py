@@ -18,6 +18,7 @@ from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.sandbox import mounts, network, process
 from narrows.sandbox.spec import Mount, Spec
+from narrows.wire.background import Background
 
 if TYPE_CHECKING:
     from narrows.app.exits import Exits
@@ -83,7 +84,7 @@ class Sandboxes:
         self._kernel = kernel
         self._running: set[Running] = set()
         self._turn = asyncio.Lock()  # so that no start slips past a stop
-        self._reviews: set[asyncio.Task[None]] = set()
+        self._reviews = Background()
         if kernel.role != "gateway":  # which hears of a change only by its lease
             kernel.broker.on_change.append(self.review)
         kernel.point.on_lease.append(self._review_soon)
@@ -195,8 +196,7 @@ class Sandboxes:
 
     def _review_soon(self, tenant: str) -> None:
         if self._running:
-            self._reviews.add(review := asyncio.create_task(self.review(tenant)))
-            review.add_done_callback(self._reviews.discard)
+            self._reviews.spawn(self.review(tenant))
 
     async def _outlast(self, running: Running) -> int:
         try:

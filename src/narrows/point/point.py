@@ -59,9 +59,6 @@ class Point:
         self.upstreams: dict[str, Upstream] = {}  # by protocol
         self.approval_link: Callable[[str, str], Awaitable[str]] | None = None  # tenant, request
 
-    async def authenticate(self, credential: str) -> Task:
-        return await self.broker.authenticate(credential)
-
     async def view(self, task: Task) -> View:
         return await self.tenancy(task.tenant).view(task)
 

@@ -1,8 +1,7 @@
 """I5: keeps each tenant's lease fresh, and cuts the calls that it no longer covers."""
 
-import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from narrows.contract.refusal import Refused
 from narrows.point.flights import Flight, Flights
 from narrows.point.screens import Screens
 from narrows.point.tenancy import Tenancy
+from narrows.wire.background import Background
 from narrows.wire.bundles import Bundles
 from narrows.wire.clock import Clock
 from narrows.wire.keeper import LeaseKeeper
@@ -32,7 +32,10 @@ class Watch:
         self._broker, self._bundles, self._floors, self._clock = broker, bundles, floors, clock
         self._remote, self._roots = remote, roots
         self._tenancies: dict[str, Tenancy] = {}
-        self._background: set[asyncio.Task[None]] = set()
+        self._background = Background(
+            lambda error: logger.warning("work in the background failed: %s", error)
+        )
+        self.spawn = self._background.spawn
         self.flights = Flights()
         self.screens = Screens(broker)
         self.on_lease: list[Callable[[str], None]] = []  # told the tenant, after each renewal
@@ -65,21 +68,8 @@ class Watch:
                 except Refused as refusal:
                     flight.cut(refusal)
 
-    def spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        task = asyncio.get_running_loop().create_task(work)
-        self._background.add(task)
-        task.add_done_callback(self._done)
-        return task
-
-    def _done(self, task: asyncio.Task[None]) -> None:
-        self._background.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            logger.warning("work in the background failed: %s", error)
-
     async def close(self) -> None:
-        for task in self._background:
-            task.cancel()
-        await asyncio.gather(*self._background, return_exceptions=True)
+        await self._background.cancel()
         await self.screens.close()
 
     async def _review(self, tenant: str) -> None:

@@ -115,8 +115,6 @@ class Broker(LeaseIssuer, Protocol):
     async def news(self, tenant: str, epoch: int, seconds: float) -> int:
         """The tenant's epoch, as soon as it is not `epoch`, or after `seconds`."""
 
-    async def authenticate(self, credential: str) -> Task: ...
-
     async def identify(self, presented: Presented) -> Terms: ...
 
     async def credential(

@@ -257,7 +257,7 @@ async def test_a_client_that_leaves_at_the_last_event_pays_for_what_was_used(rig
 
 async def test_on_a_listener_the_api_key_is_a_tasks_credential(rig):
     provider = await Provider().start(rig)
-    proxy = ModelProxy(rig.world.kernel.part(model.start))
+    proxy = ModelProxy(rig.world.kernel.part(model.start), rig.world.broker.authenticate)
     server = uvicorn.Server(uvicorn.Config(proxy, lifespan="off", log_config=None, ws="none"))
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"

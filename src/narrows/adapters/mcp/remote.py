@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import contextlib
-from collections.abc import Coroutine, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import aiohttp
@@ -14,6 +14,7 @@ from narrows.adapters.mcp.peer import Call, Lost, NotSent, Peer
 from narrows.adapters.mcp.revisions import REVISION, STATELESS
 from narrows.contract.manifest import Secret
 from narrows.contract.refusal import Refused
+from narrows.wire.background import Background
 from narrows.wire.http import read_within
 from narrows.wire.secrets import masked
 
@@ -41,7 +42,7 @@ class RemoteChannel:
         self._tools = tools
         self._stateless = False
         self._streams: dict[int, asyncio.Task[None]] = {}
-        self._errands: set[asyncio.Task[None]] = set()
+        self._errands = Background()
         self._initialized: asyncio.Task[None] | None = None
 
     def speak(self, revision: str) -> None:
@@ -55,10 +56,10 @@ class RemoteChannel:
         elif len(self._errands) >= _MAX_ERRANDS:
             self._peer.ended()
         elif self._peer.alive:
-            errand = self._errand(self._tell(message))
+            errand = self._errands.spawn(self._tell(message))
             if message.get("method") == "notifications/initialized":
                 self._initialized = errand
-                self._errand(self._listen())
+                self._errands.spawn(self._listen())
 
     def cancel(self, call: Call) -> None:
         if stream := self._streams.get(call.id):
@@ -76,12 +77,6 @@ class RemoteChannel:
                 with contextlib.suppress(aiohttp.ClientError, OSError, Refused):
                     async with asyncio.timeout(2), await self._open("DELETE", {}):
                         pass
-
-    def _errand(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._errands.add(task)
-        task.add_done_callback(self._errands.discard)
-        return task
 
     async def _open(
         self, verb: str, headers: Mapping[str, str], message: Json | None = None

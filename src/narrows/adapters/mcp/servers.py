@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from narrows.contract.bundle import Bundle
 from narrows.contract.refusal import Refused
 from narrows.contract.task import Task
 from narrows.point.tenancy import View
+from narrows.wire.background import Background
 from narrows.wire.upstream import Cleared, Reply, Unsent
 
 ERROR = "narrows/error"  # the one key of a reply's body, when the server answered with an error
@@ -40,7 +41,7 @@ class Servers:
         self._slots: dict[tuple[Tree, str], Slot] = {}
         self._retired: set[Slot] = set()
         self._clients: Counter[Tree] = Counter()
-        self._work: set[asyncio.Task[None]] = set()
+        self._work = Background()
         self._sweeper: asyncio.Task[None] | None = None
 
     async def discover(self, bundle: Bundle, name: str) -> tuple[dict[str, Json], Json]:
@@ -128,7 +129,7 @@ class Servers:
 
         for key, slot in self._slots.items():
             if slot.task.tenant == tenant and slot.bundle.version < version:
-                self._spawn(catch_up(key, slot))
+                self._work.spawn(catch_up(key, slot))
 
     def running(self, task: Task, name: str) -> Slot | None:
         return self._slots.get((tree_of(task), name))
@@ -192,9 +193,9 @@ class Servers:
 
     def _open(self, task: Task, bundle: Bundle, name: str) -> Slot:
         changed = partial(self._changed, tree_of(task), name)
-        slot = Slot(self._reach, bundle, name, task, self._spawn, changed)
+        slot = Slot(self._reach, bundle, name, task, self._work.spawn, changed)
         self._slots[tree_of(task), name] = slot
-        self._sweeper = self._sweeper or self._spawn(self._sweep())
+        self._sweeper = self._sweeper or self._work.spawn(self._sweep())
         return slot
 
     def _retire(self, key: tuple[Tree, str]) -> None:
@@ -202,7 +203,7 @@ class Servers:
         if slot.calls:
             self._retired.add(slot)
         else:
-            self._spawn(slot.close())
+            self._work.spawn(slot.close())
 
     async def _sweep(self) -> None:
         while self._slots or self._retired:
@@ -213,14 +214,8 @@ class Servers:
                     self._retire(key)
             for slot in [slot for slot in self._retired if not slot.calls]:
                 self._retired.remove(slot)
-                self._spawn(slot.close())
+                self._work.spawn(slot.close())
         self._sweeper = None
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._work.add(task)
-        task.add_done_callback(self._work.discard)
-        return task
 
 
 def _outdated(slot: Slot, bundle: Bundle) -> bool:

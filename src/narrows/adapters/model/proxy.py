@@ -20,10 +20,10 @@ Identify: TypeAlias = Callable[[str], Awaitable[Task]]  # given the client's API
 
 
 class ModelProxy:
-    """By default the API key is a task's credential. A sandbox's socket has one task anyway."""
+    """On a listener the API key is a task's credential. A sandbox's socket has one task anyway."""
 
-    def __init__(self, provider: Provider, identify: Identify | None = None) -> None:
-        self._provider, self._identify = provider, identify or provider.point.authenticate
+    def __init__(self, provider: Provider, identify: Identify) -> None:
+        self._provider, self._identify = provider, identify
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
