@@ -24,6 +24,7 @@ ROWS = {
     "start": "commands.start",
     "commands": "commands.commands",
     "run": "commands.run",
+    "size": "commands.size",
     "growth": "growth.calls",
     "messages": "served.messages",
     "history": "growth.history",

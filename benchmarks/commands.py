@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.bench import ALLOW, Bench, Project, confined_echo, end
+from benchmarks.bench import ALLOW, NARROWS, REPOSITORY, Bench, Project, confined_echo, end
 from benchmarks.clients import Mcp
 from benchmarks.measure import Figure, fresh, in_turns, timed
 
@@ -129,6 +130,14 @@ def run(bench: Bench):
     yield Figure(
         what, turns.p50("narrows"), "10 bwrap + `git status`", theirs + turns.p50("git"), 1
     )
+
+
+def size(bench: Bench):
+    install = [NARROWS.with_name("uv"), "pip", "install", "--quiet", "--python", sys.executable]
+    target, pins = bench.folder / "installed", REPOSITORY / "requirements/base.txt"
+    subprocess.run([*install, "--target", target, "-c", pins, REPOSITORY], check=True)
+    megabytes = sum(file.stat().st_size for file in target.rglob("*") if file.is_file()) / 1e6
+    yield Figure("The base install, without bytecode", megabytes, "the limit", 80, 1, "MB")
 
 
 def _resident(process: int) -> float:
