@@ -45,8 +45,8 @@ def call(name, arguments):
         case "stderr":
             for _ in range(300):
                 sys.stderr.write("x" * 2**20)
-        case "large":
-            text = "x" * 2**20
+        case "pid":
+            text = str(os.getpid())
     return {"content": [{"type": "text", "text": text}]}
 
 

@@ -1,9 +1,13 @@
 """Whatever fails, no effect comes twice or without a record, and the log still verifies."""
 
 import json
+import os
 import select
+import signal
 import socket
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +41,22 @@ def test_a_stop_holds_that_came_while_no_kernel_could_start(bank):
     bank.narrows("stop")
     store.write_bytes(whole)
     assert bank.connect().call("echo") == "stopped"
+
+
+def test_a_frozen_server_does_not_outlive_a_killed_kernel(bank):
+    bank.open()
+    (client := bank.connect()).send("echo", how="pid")
+    server = int(client.answer()["result"]["content"][0]["text"])
+    bank.narrows("stop")
+    eventually(lambda: _state(server) == "T")
+    os.kill(bank.pid(), signal.SIGKILL)
+    eventually(lambda: _state(server) in ("Z", None))
+
+
+def _state(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    return None
 
 
 def test_a_damaged_floor_is_named(bank):

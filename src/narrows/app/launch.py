@@ -136,7 +136,8 @@ class _Unconfined:
                 stderr=streams[2],
                 cwd=folder,
                 env={**usual, **env},
-                start_new_session=True,
+                # In the kernel's session, so that it is hung up on if the kernel dies in a stop.
+                preexec_fn=os.setpgrp,
             )
         except OSError as error:
             reason = f"{command[0]} cannot be run: {error.strerror}."
