@@ -52,6 +52,7 @@ class Bank:
         """The code of the refusal, or "ok"."""
         if tool == "R2":
             arguments.setdefault("amount", "0 USD")
+        arguments |= {"amount": "1 USD"} if tool == "R2" else {}
         try:
             async with self._http.post(
                 f"{gateway.url}/api/v1/call",

@@ -30,7 +30,7 @@ async def test_whatever_dies_nothing_is_overspent_sent_twice_or_unrecorded(fleet
     async def pay(n):
         """As a client does: the same call again, at either gateway, until it has an answer."""
         for attempt in range(1200):
-            code = await bank.call(fleet.gateways[(n + attempt) % 2], "R2", n=n, amount="1 USD")
+            code = await bank.call(fleet.gateways[(n + attempt) % 2], "R2", n=n)
             if code in ("ok", "needs.approve", "approval.too_many", "budget.spend"):
                 return
             await asyncio.sleep(0.05)
