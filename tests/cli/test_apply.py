@@ -63,7 +63,10 @@ def test_only_a_change_is_signed_and_it_is_shown_first(project):
     assert "widens  grant default\n" in project.narrows("apply", check=False).stdout
     assert outcome(project, "s.pid") == "deny"
     *shown, applied = project.json("apply", "--yes")
-    assert [change["details"] for change in shown] == [["allow s.pid"], ["s.pid (R2): any text asks"]]
+    assert [change["details"] for change in shown] == [
+        ["allow s.pid"],
+        ["s.pid (R2): any text asks"],
+    ]
     assert (applied["version"], outcome(project, "s.pid")) == (2, "allow")
 
     project.write("poisoned", "")
