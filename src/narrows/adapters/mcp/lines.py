@@ -149,7 +149,9 @@ class Lines:
             self._receipts.append((self._queued, tell))
             if self.closed.is_set():
                 self._give_up()
-            elif not self._looking:
+            elif self._looking:
+                self._collect()  # a quick peer's next call may already have been read
+            else:
                 self._look(0.001)
 
         self._loop.call_soon(expect)
