@@ -3,6 +3,7 @@
 import pytest
 
 from narrows.contract.refusal import Refused
+from narrows.wire.roles import Unreachable
 from tests.point.shop import PING, SEND, Slow, start
 from tests.world import TENANT
 
@@ -47,6 +48,22 @@ async def test_with_no_new_lease_only_r0_runs_and_only_for_the_grace(world):
     assert (await world.refused(task, "notes.write")).code == "kernel.lease_in_grace"
     world.advance(30)
     assert (await world.refused(task, "notes.ping")).code == "kernel.broker_unreachable"
+
+
+async def test_a_broker_that_is_long_cut_off_from_control_starts_nothing_but_revokes(world):
+    task = await start(world, PING)
+
+    async def unreachable(tenant):
+        raise Unreachable("kernel.control_unreachable", "The link is cut.")
+
+    world.kernel.control.current = unreachable
+    world.advance(50)
+    await world.task()
+    world.advance(41)
+    with pytest.raises(Refused, match="lease expired"):
+        await world.task()
+    await world.broker.revoke(TENANT, "task", task.id)
+    assert (await world.broker.tasks.get(TENANT, task.id)).state == "revoked"
 
 
 async def test_a_rolled_back_bundle_is_refused_until_a_new_one_is_signed(world):

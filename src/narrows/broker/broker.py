@@ -280,7 +280,7 @@ class Broker:
 
     async def _close(self, task: Task, state: State) -> None:
         try:
-            timing = (await self.bundles.current(task.tenant)).timing
+            timing = (await self.bundles.recent(task.tenant)).bundle.timing
         except Refused:  # a task can be revoked whatever has become of the bundle
             timing = Timing()
         # No artifact, and nothing that a point remembers of a task, lasts longer.

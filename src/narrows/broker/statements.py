@@ -22,7 +22,12 @@ class Statements:
         self._last: dict[str, Statement] = {}
 
     async def current(self, tenant: str) -> TrustedBundle:
-        return (await self.recent(tenant)).bundle
+        """Nobody is admitted, and nothing issued, on a bundle that no lease could still cover."""
+        statement = await self.recent(tenant)
+        timing = statement.bundle.timing
+        if self._clock.steady() - statement.asked >= timing.lease + timing.grace:
+            require_health(Health.EXPIRED, "R0")
+        return statement.bundle
 
     async def recent(self, tenant: str, *, at_least: int = 0) -> Statement:
         """If control cannot be reached, the last one stands, and leases age with it."""

@@ -22,6 +22,7 @@ class Link:
 
     def __init__(self) -> None:
         self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or it adds 40 ms
         self.port, self.to = self._listener.getsockname()[1], 0
         self._whole, self._ends = True, set[asyncio.StreamWriter]()
 

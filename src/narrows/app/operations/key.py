@@ -80,7 +80,7 @@ def _keyrings(kernel: Kernel) -> dict[Line, Keyring]:
 async def _longest_life(kernel: Kernel, tenant: str) -> float:
     """Of what a key has signed by now."""
     try:
-        timing = (await kernel.broker.bundles.current(tenant)).timing
+        timing = (await kernel.broker.bundles.recent(tenant)).bundle.timing
     except Refused:  # a key can be rotated whatever has become of the bundle
         timing = Timing()
     return timing.token + timing.lease + timing.grace + timing.skew

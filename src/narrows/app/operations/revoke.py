@@ -13,7 +13,7 @@ async def add(visit: Visit, kind: Revocable, id: str) -> Object:
         await key.revoke(visit, id)
         return {"revoked": kind, "id": id}
     if kind == "policy":
-        newest = (await kernel.broker.bundles.current(tenant)).version
+        newest = (await kernel.broker.bundles.recent(tenant)).bundle.version
         known = [str(version) for version in range(newest, 0, -1)]
         id = known[0] if id == "current" else id
     elif kind == "agent":
@@ -21,7 +21,7 @@ async def add(visit: Visit, kind: Revocable, id: str) -> Object:
     elif kind == "task":
         known = [(await kernel.broker.tasks.get(tenant, id)).task.id]
     else:
-        bundle = await kernel.broker.bundles.current(tenant)
+        bundle = (await kernel.broker.bundles.recent(tenant)).bundle
         known = list(bundle.grants if kind == "grant" else bundle.servers)
     if id not in known:
         reason = f"There is no {kind} {id:.80}."
