@@ -197,4 +197,4 @@ async def test_authzen_allows_no_more_than_a_call_while_control_is_away(site):
     assert await ask("mail.read", id="1") == (False, "kernel.lease_in_grace")
     assert await ask("other.ping") == (True, "")
     site.world.advance(30)
-    assert await ask("other.ping") == (False, "kernel.lease_expired")
+    assert await ask("other.ping") == (None, "kernel.lease_expired")  # not even admitted
