@@ -139,7 +139,7 @@ class Callers:
     async def identify(self, presented: Presented) -> Terms:
         asked, known = self._clock.steady(), self._known.get(presented)
         try:
-            terms = await self._identify(presented)
+            terms = await self._ask(presented, again=known is not None)
         except Unreachable:
             if known and asked < known[1] and self._clock.now() < known[0].expires:
                 return known[0]
@@ -153,3 +153,12 @@ class Callers:
             if len(self._known) > _MAX_CALLERS:
                 self._known.popitem(last=False)
         return terms
+
+    async def _ask(self, presented: Presented, *, again: bool) -> Terms:
+        """One replica's failure is no cut: another may know that the credential is revoked."""
+        try:
+            return await self._identify(presented)
+        except Unreachable:
+            if not again:
+                raise
+        return await self._identify(presented)
